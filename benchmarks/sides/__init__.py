@@ -1,0 +1,1 @@
+"""One module per library, each with `trainer(work)`: a function that trains `work.chunk` more steps."""

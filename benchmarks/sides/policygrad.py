@@ -1,0 +1,22 @@
+import policygrad as pg
+
+from workloads import BUFFER_SIZE, LEARNING_STARTS
+
+
+def trainer(work):
+    shared = {
+        "n_steps": work.n_steps,
+        "batch_size": work.batch_size,
+        "hidden": (work.width,) * 2,
+        "activation": work.activation,
+    }
+    if work.algorithm == "sac":
+        algorithm = pg.SAC(
+            learning_starts=LEARNING_STARTS, buffer_size=BUFFER_SIZE, critic_layer_norm=False, n_step=1, **shared
+        )
+    elif work.algorithm == "trpo":
+        algorithm = pg.TRPO(n_epochs=work.n_epochs, cg_max_steps=15, **shared)
+    else:
+        algorithm = pg.PPO(n_epochs=work.n_epochs, target_kl=None, **shared)
+    agent = pg.Agent(algorithm, work.env, n_envs=work.n_envs, progress=False)
+    return lambda: agent.learn(work.chunk)

@@ -1,0 +1,44 @@
+"""Fast policy-gradient reinforcement learning, tested against exact answers."""
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+from policygrad.algorithms import ALGORITHMS
+from policygrad.errors import UsageError as UsageError
+from policygrad.errors import WorkerError as WorkerError
+
+if TYPE_CHECKING:
+    from policygrad.agent import Agent as Agent
+    from policygrad.agent import evaluate as evaluate
+    from policygrad.agent import load as load
+    from policygrad.algorithms.ppo import PPO as PPO
+    from policygrad.algorithms.sac import SAC as SAC
+    from policygrad.algorithms.trpo import TRPO as TRPO
+    from policygrad.envs.jax_env import JaxEnv as JaxEnv
+    from policygrad.runs import EvaluateEvery as EvaluateEvery
+    from policygrad.runs import resume as resume
+    from policygrad.runs import train as train
+
+# Names are imported on first use, so that `--help` and worker processes start without JAX.
+_HOMES = {
+    **{name: f"algorithms.{command.replace('-', '_')}" for command, name in ALGORITHMS.items()},
+    "Agent": "agent",
+    "evaluate": "agent",
+    "load": "agent",
+    "JaxEnv": "envs.jax_env",
+    "EvaluateEvery": "runs",
+    "resume": "runs",
+    "train": "runs",
+}
+__all__ = ["UsageError", "WorkerError", *_HOMES]  # noqa: PLE0604
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    globals()[name] = getattr(importlib.import_module(f"{__name__}.{_HOMES[name]}"), name)
+    return globals()[name]
+
+
+def __dir__() -> list[str]:
+    return __all__

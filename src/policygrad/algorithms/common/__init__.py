@@ -1,0 +1,1 @@
+"""The abstract algorithms, and the machinery that several methods share."""

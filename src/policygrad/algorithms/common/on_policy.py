@@ -1,0 +1,138 @@
+"""The actor-critic frame: estimate advantages, improve the actor, fit the critic."""
+
+import abc
+import dataclasses
+import functools
+from typing import Any, Literal, NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+from policygrad.algorithms.common.base import Algorithm, Plan
+from policygrad.algorithms.common.value_critic import ValueCritic
+from policygrad.batch import Batch, Metrics
+from policygrad.envs.spaces import Spaces
+from policygrad.maths import advantages
+from policygrad.maths.advantages import Estimator
+from policygrad.maths.distributions import Distribution
+from policygrad.maths.statistics import explained_variance, masked_mean, standardise
+from policygrad.models.inputs import Inputs
+from policygrad.models.policy import Actor, Policy
+from policygrad.settings import Count, Fraction, NonNegative, Positive, setting
+
+N_ENVS = 16
+ROLLOUT = 2048
+
+
+class State(NamedTuple):
+    policy: Policy
+    carry: Any  # the method's own, such as its optimiser's moments
+    critic: ValueCritic
+    steps: Array
+
+
+class Samples(NamedTuple):
+    """What an actor learns from, shaped [time, env]."""
+
+    inputs: Inputs
+    action: Array
+    old: Distribution  # of the policy that acted
+    old_log_prob: Array
+    advantage: Array  # standardised
+    target: Array  # the standardised return, for a value head on the actor
+    mask: Array
+
+    def ratio(self, new: Distribution) -> Array:
+        """p'(a|s) / p(a|s)."""
+        return jnp.exp(new.log_prob(self.action) - self.old_log_prob)
+
+    def mean(self, values: Array) -> Array:
+        return masked_mean(values, self.mask)
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class OnPolicy(Algorithm):
+    n_steps: Count | None = setting(None, f"Steps per environment in a rollout. By default {ROLLOUT} in all.")
+    n_epochs: Count = setting(10, "Passes over each rollout.")
+    batch_size: Count = setting(256, "Steps in a minibatch.")
+    critic_learning_rate: Positive = setting(1e-3, "Adam's step size for the critic.")
+    max_grad_norm: Positive | None = setting(0.5, "Longest gradient that Adam is given.")
+    ent_coef: NonNegative = setting(0.0, "Weight of the entropy bonus.")
+    advantage: Literal["gae", "td", "n-step", "monte-carlo"] | Estimator = setting("gae", "Advantage estimator.")
+    gae_lambda: Fraction = setting(0.95, "GAE's trade of bias (0) for variance (1).")
+    n_step: Count = setting(5, "Rewards that the n-step advantage sums before it bootstraps.")
+
+    @abc.abstractmethod
+    def init_carry(self, actor: Actor) -> Any: ...
+
+    @abc.abstractmethod
+    def improve(
+        self, actor: Actor, carry: Any, samples: Samples, decay: Array, key: Array
+    ) -> tuple[Actor, Any, Metrics]:
+        """The method itself: a better actor."""
+
+    def plan(self, spaces: Spaces, n_envs: int | None, time_limit: int | None) -> Plan:
+        n_envs = n_envs or N_ENVS
+        return Plan(n_envs, self.n_steps or max(ROLLOUT // n_envs, 16))
+
+    @property
+    def critic_is_independent(self) -> bool:
+        return True
+
+    @property
+    def estimator(self) -> Estimator:
+        if callable(self.advantage):
+            return self.advantage
+        estimators: dict[str, Estimator] = {
+            "gae": functools.partial(advantages.gae, gae_lambda=self.gae_lambda),
+            "td": advantages.td,
+            "n-step": functools.partial(advantages.n_step, n=self.n_step),
+            "monte-carlo": advantages.monte_carlo,
+        }
+        return estimators[self.advantage]
+
+    def init(self, key: Array, policy: Policy, plan: Plan) -> State:
+        critic = ValueCritic.create(policy, self, self.optimiser(0.0, self.max_grad_norm), plan.n_envs, key)
+        return State(policy, self.init_carry(policy.actor), critic, jnp.zeros((), "float32"))
+
+    def update(self, state: State, batch: Batch, key: Array) -> tuple[State, Metrics]:
+        actor_key, critic_key = jax.random.split(key)
+        decay = self.decay(state.steps)
+        # The statistics stay as they were while acting, so that ratios start at 1. Only a new policy,
+        # which ignores its inputs, takes them from the batch first.
+        policy = state.policy.observe(batch, only_if_first=True)
+
+        values = state.critic.values(policy, batch)
+        advantage = self.estimator(batch, values.now, values.next, self.gamma)
+        returns = advantage + values.now
+        critic = state.critic.rescaled(returns, batch.mask)
+
+        inputs = policy.inputs(batch.observation, batch.episode_start, batch.memory)
+        old = policy.actor(inputs)
+        samples = Samples(
+            inputs=inputs,
+            action=batch.action,
+            old=old,
+            old_log_prob=old.log_prob(batch.action),
+            advantage=standardise(advantage, batch.mask),
+            target=critic.scale.normalise(returns),
+            mask=batch.mask,
+        )
+        actor, carry, metrics = self.improve(policy.actor, state.carry, samples, decay, actor_key)
+
+        optimiser = self.optimiser(self.critic_learning_rate * decay, self.max_grad_norm)
+        epochs = {"n_epochs": self.n_epochs, "batch_size": self.batch_size}
+        critic = critic.fit(values, returns, batch.mask, optimiser, critic_key, **epochs)
+
+        new = actor(inputs)
+        centred = advantage - samples.mean(advantage)
+        metrics |= {
+            "kl": samples.mean(old.kl(new)),
+            "entropy": samples.mean(new.entropy()),
+            "predicted_improvement": samples.mean((samples.ratio(new) - 1) * centred),
+            "value": samples.mean(values.now),
+            "explained_variance": explained_variance(values.now, returns, batch.mask),
+        }
+        policy = policy.with_actor(actor).observe(batch)
+        return State(policy, carry, critic, state.steps + batch.mask.sum()), metrics

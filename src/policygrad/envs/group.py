@@ -1,0 +1,49 @@
+"""Steps some Gymnasium environments one after another, in whichever process owns them."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import gymnasium
+
+from policygrad.envs.tape import Tape, cost_of, one_number
+
+
+class Group:
+    """Fills the columns of a tape from `first` on, one for each environment."""
+
+    def __init__(self, envs: Sequence[gymnasium.Env], first: int, tape: Tape, autoreset: bool) -> None:
+        self._envs = dict(enumerate(envs, first))
+        self._running: dict[int, gymnasium.Env] = {}
+        self._tape = tape
+        self._autoreset = autoreset
+
+    def reset(self, seeds: Sequence[int]) -> None:
+        """Start an episode in each column that has a seed. The others stay idle."""
+        self._running = {column: env for column, env in self._envs.items() if column < len(seeds)}
+        for column, env in self._running.items():
+            observation, _ = env.reset(seed=seeds[column])
+            self._tape.require_shapes(observation)
+            self._write(self._tape.observation, 0, column, observation)
+
+    def step(self, t: int) -> None:
+        tape = self._tape
+        # Copied, because an environment may keep the action that it is given.
+        actions = tape.spaces.action.unbatch([array.copy() for array in tape.action])
+        for column, env in list(self._running.items()):
+            observation, reward, terminated, truncated, info = env.step(actions[column])
+            tape.reward[t, column] = reward if isinstance(reward, float) else one_number(reward, "reward")
+            tape.valid[t, column] = True
+            if tape.cost is not None:
+                tape.cost[t, column] = one_number(cost_of(info), "cost")
+            if terminated or truncated:
+                (tape.terminated if terminated else tape.truncated)[t, column] = True
+                self._write(tape.final, t, column, observation)
+                if self._autoreset:
+                    observation, _ = env.reset()
+                else:
+                    del self._running[column]
+            self._write(tape.observation, t + 1, column, observation)
+
+    def _write(self, arrays: Sequence[Any], row: int, column: int, observation: Any) -> None:
+        for index, value in enumerate(self._tape.spaces.observation.split(observation)):
+            arrays[index][row, column] = value

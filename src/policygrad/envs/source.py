@@ -1,0 +1,139 @@
+"""Turns whatever the user passed as an environment into one of three kinds of source."""
+
+import contextlib
+import dataclasses
+import functools
+import importlib
+from collections.abc import Callable
+from typing import Any
+
+import gymnasium
+from gymnasium.envs.registration import load_env_creator
+from gymnasium.vector import VectorEnv
+
+from policygrad.envs.jax_env import JaxEnv
+from policygrad.envs.spaces import Spaces
+from policygrad.errors import UsageError, install_hint, suggest
+
+EnvLike = str | gymnasium.Env | VectorEnv | JaxEnv | Callable[[], Any]
+JAX_PREFIX = "jax:"
+
+
+class Source:
+    """What is known of an environment before it is stepped. Closes what policygrad made, and no more."""
+
+    name: str | None = None  # the id that the user gave
+
+    def __init__(self, env: Any, spaces: Spaces, n_envs: int | None, time_limit: int | None) -> None:
+        self.env, self.spaces = env, spaces
+        self.n_envs = n_envs  # None where any number of copies can be had
+        self.time_limit = time_limit
+        self.resources = contextlib.ExitStack()
+
+
+class Compiled(Source):
+    def __init__(self, env: JaxEnv) -> None:
+        super().__init__(env, Spaces(env.observation_space, env.action_space), None, env.max_episode_steps)
+
+
+class Vector(Source):
+    def __init__(self, env: VectorEnv) -> None:
+        spaces = Spaces(env.single_observation_space, env.single_action_space)
+        super().__init__(env, spaces, env.num_envs, _time_limit(env))
+
+
+class Copies(Source):
+    """A Gymnasium environment, and `make` for more of it. An instance has no `make`: it is never copied."""
+
+    def __init__(self, env: gymnasium.Env, make: Any = None) -> None:
+        super().__init__(env, Spaces(env.observation_space, env.action_space), None if make else 1, _time_limit(env))
+        self.make = make
+        self._handed_out = [env] if make else []
+        self._first_is_free = True
+
+    def take(self, owner: contextlib.ExitStack) -> gymnasium.Env:
+        """An environment that nobody has stepped, which `owner` will close."""
+        if self._first_is_free:
+            self._first_is_free = False
+            owner.enter_context(self.resources.pop_all())
+            return self.env
+        env = self.make()
+        if any(env is other for other in self._handed_out):
+            raise UsageError("The function returned the same environment twice. Pass that environment itself.")
+        self._handed_out.append(env)
+        return owner.enter_context(env)
+
+
+def _time_limit(env: Any) -> int | None:
+    return getattr(env.spec, "max_episode_steps", None)
+
+
+def open_source(env: EnvLike) -> Source:
+    if isinstance(env, str):
+        source = _from_id(env)
+        source.name = env
+        return source
+    if callable(env) and not isinstance(env, JaxEnv | gymnasium.Env | VectorEnv):
+        return _from_function(env)
+    return _from_object(env, None)
+
+
+def _from_object(env: Any, make: Any) -> Source:
+    if isinstance(env, JaxEnv):
+        return Compiled(env)
+    if isinstance(env, VectorEnv):
+        return Vector(env)
+    if isinstance(env, gymnasium.Env):
+        return Copies(env, make)
+    raise UsageError(
+        "An environment is a Gymnasium id, a gymnasium.Env, a gymnasium.vector.VectorEnv, a pg.JaxEnv, "
+        f"or a function that makes one. This is a {type(env).__name__}."
+    )
+
+
+def _from_function(make: Callable[[], Any]) -> Source:
+    env = make()
+    with contextlib.ExitStack() as stack:
+        if isinstance(env, gymnasium.Env | VectorEnv):
+            stack.callback(env.close)
+        source = _from_object(env, make)
+        source.resources = stack.pop_all()
+    return source
+
+
+def _from_id(name: str) -> Source:
+    if name.startswith(JAX_PREFIX):
+        from policygrad.envs.classic import BUILT_IN
+
+        known = {JAX_PREFIX + key: env for key, env in BUILT_IN.items()}
+        if name not in known:
+            raise UsageError(f"There is no compiled environment {name}. {suggest(name, known)}")
+        return Compiled(known[name])
+    module, _, env_id = name.rpartition(":")
+    if module:
+        _import_user_module(module)
+    if env_id not in gymnasium.registry:
+        raise UsageError(f"There is no environment {env_id}. {_suggest_id(env_id)}")
+    spec = gymnasium.registry[env_id]
+    try:
+        # With its class resolved here, an environment that a script registered can be made in a worker.
+        if isinstance(spec.entry_point, str):
+            spec = dataclasses.replace(spec, entry_point=load_env_creator(spec.entry_point))
+        return _from_function(functools.partial(gymnasium.make, spec, disable_env_checker=True))
+    except gymnasium.error.DependencyNotInstalled as error:
+        extra = next((extra for extra in ("mujoco", "box2d") if extra in str(error).lower()), None)
+        raise UsageError(f"{env_id} needs {extra}. {install_hint(extra)}" if extra else str(error)) from None
+
+
+def _import_user_module(module: str) -> None:
+    try:
+        importlib.import_module(module)
+    except ModuleNotFoundError as error:
+        if not f"{module}.".startswith(f"{error.name}."):
+            raise  # the module is there, and one of its own imports failed
+        raise UsageError(f"There is no module {module} here or on Python's path.") from None
+
+
+def _suggest_id(env_id: str) -> str:
+    hint = suggest(env_id, reversed(gymnasium.registry))
+    return hint if hint.endswith("?") else "For your own, write module:Id-v0, where the module registers it."

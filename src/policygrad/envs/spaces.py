@@ -1,0 +1,163 @@
+"""The translation between an environment's units and a policy's.
+
+A policy sees each part of an observation as float32, as uint8 for an image, or as indices from 0. It gives
+an action as one float32 vector: the continuous elements, with their bounds at -1 and 1, and then one index
+for each discrete element. The functions here use only what NumPy and JAX arrays share.
+"""
+
+import json
+from collections.abc import Sequence
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+from gymnasium import Space
+
+from policygrad.envs.layout import Layout, Part, describe, rebuild
+from policygrad.errors import UsageError
+
+# Above this, float32 keeps fewer than four decimals.
+LARGE_OBSERVATION = 2.0**10
+# A bound this far out stands for "none", as the largest float32 does.
+NO_BOUND = 1e15
+MAX_FEATURES = 100_000
+
+
+class Units(NamedTuple):
+    """A continuous action is `shift + scale * a`, kept within `low` and `high`."""
+
+    shift: np.ndarray
+    scale: np.ndarray
+    low: np.ndarray
+    high: np.ndarray
+    bounded: np.ndarray
+
+    @classmethod
+    def of(cls, part: Part) -> "Units":
+        low, high = (bound.astype(np.float64).ravel() for bound in (part.space.low, part.space.high))
+        has_low, has_high = low > -NO_BOUND, high < NO_BOUND
+        bounded = has_low & has_high
+        # With one bound, exploration starts one unit inside it.
+        near_low = np.where(has_low, low, np.where(has_high, high - 2, -1))
+        near_high = np.where(has_high, high, near_low + 2)
+        return cls((near_low + near_high) / 2, (near_high - near_low) / 2, low, high, bounded)
+
+
+class Spaces:
+    """An environment's observation and action spaces. Hashable, so compiled functions can be keyed on it."""
+
+    def __init__(self, observation: Space, action: Space, origins: Sequence[Any] | None = None) -> None:
+        self.observation, self.action = Layout(observation), Layout(action)
+        self.origins = tuple(
+            None if origin is None else np.array(origin, np.float64)
+            for origin in origins or [None] * len(self.observation.parts)
+        )
+        continuous = [part for part in self.action.parts if part.is_continuous]
+        discrete = [part for part in self.action.parts if not part.is_continuous]
+        self.n_continuous = sum(part.size for part in continuous)
+        self.choices = tuple(int(n) for part in discrete for n in part.choices)
+        self.action_size = self.n_continuous + len(self.choices)
+        self.has_images = any(part.is_image for part in self.observation.parts)
+        self.measured = [p for p in self.observation.parts if p.is_continuous and not (p.is_image or p.is_mask)]
+        self._check_sizes()
+
+        ends = np.cumsum([part.size for part in continuous + discrete])
+        slices = {p.path: slice(end - p.size, end) for p, end in zip(continuous + discrete, ends, strict=True)}
+        self._action_parts = [
+            (slices[part.path], Units.of(part) if part.is_continuous else None, part)
+            for part in self.action.parts
+        ]
+        self.bounded = np.array([b for _, units, _ in self._action_parts if units for b in units.bounded], bool)
+        self._observation_parts = [
+            (np.uint8, None)
+            if part.is_image
+            else (np.float32, origin)
+            if part.is_continuous
+            else (np.int32, part.start if np.any(part.start) else None)
+            for part, origin in zip(self.observation.parts, self.origins, strict=True)
+        ]
+        self.observation_dtypes = [dtype for dtype, _ in self._observation_parts]
+        self._identity = json.dumps(self.to_dict())
+
+    def _check_sizes(self) -> None:
+        vectors = [part for part in self.observation.parts if not part.is_image]
+        n_inputs = sum(part.size if part.is_continuous else int(part.choices.sum()) for part in vectors)
+        n_outputs = self.n_continuous + len(self.choices) * max(self.choices, default=0)
+        for layout, size in ((self.observation, n_inputs), (self.action, n_outputs)):
+            if size > MAX_FEATURES:
+                raise UsageError(f"The space {layout.space} needs {size:,} features; the limit is {MAX_FEATURES:,}.")
+            if not sum(part.size for part in layout.parts):
+                raise UsageError(f"The space {layout.space} is empty.")
+
+    def anchored(self, first: Sequence[np.ndarray]) -> Self:
+        """These spaces, with large observations measured from `first`, so that 1e9 ± 1 survives float32."""
+        origins = []
+        for part, value in zip(self.observation.parts, first, strict=True):
+            large = np.abs(value.astype(np.float64)) > LARGE_OBSERVATION
+            rounds = part.is_continuous and not np.can_cast(part.space.dtype, np.float32)
+            origins.append(np.where(large, value, 0) if rounds and large.any() else None)
+        return type(self)(self.observation.space, self.action.space, origins)
+
+    def encode(self, observation: Sequence[Any]) -> tuple[Any, ...]:
+        """The parts of a batch of raw observations, as new arrays that a policy can read."""
+        return tuple(
+            [
+                (array if offset is None else array - offset).astype(dtype)
+                for array, (dtype, offset) in zip(observation, self._observation_parts, strict=True)
+            ]
+        )
+
+    def decode(self, action: Any, squash: bool) -> list[Any]:
+        """The parts of a batch of legal actions, from a policy's vectors shaped [batch, action_size]."""
+        xp = np if isinstance(action, np.ndarray) else action.__array_namespace__()
+        arrays = []
+        for columns, units, part in self._action_parts:
+            array, space = action[:, columns], part.space
+            if units is None:
+                array = array.astype(np.int32) + np.ravel(part.start)
+            else:
+                if squash:
+                    array = xp.where(units.bounded, xp.tanh(array), array)
+                array = xp.minimum(xp.maximum(array * units.scale + units.shift, units.low), units.high)
+                if space.dtype.kind != "f":
+                    array = xp.round(array)
+            # JAX has no 64-bit numbers unless the user turns them on.
+            dtype = space.dtype if xp is np or space.dtype.itemsize <= 4 else space.dtype.kind + "4"
+            arrays.append(array.astype(dtype).reshape(-1, *space.shape))
+        return arrays
+
+    def require_match(self, other: "Spaces") -> None:
+        """Refuse an environment whose observations or actions mean something else to this policy."""
+        for role in ("observation", "action"):
+            ours, theirs = getattr(self, role), getattr(other, role)
+            if _meaning(ours, role) != _meaning(theirs, role):
+                raise UsageError(
+                    f"The policy was made for the {role} space {ours.space}, "
+                    f"but this environment has {theirs.space}."
+                )
+
+    def to_dict(self) -> dict[str, Any]:
+        return {
+            "observation": describe(self.observation.space),
+            "action": describe(self.action.space),
+            "origins": [None if origin is None else origin.tolist() for origin in self.origins],
+        }
+
+    @classmethod
+    def from_dict(cls, values: dict[str, Any]) -> Self:
+        return cls(rebuild(values["observation"]), rebuild(values["action"]), values["origins"])
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Spaces) and self._identity == other._identity
+
+    def __hash__(self) -> int:
+        return hash(self._identity)
+
+
+def _meaning(layout: Layout, role: str) -> list[Any]:
+    """What must agree between two spaces. A policy never reads the bounds of an observation."""
+    return [
+        (part.path, part.shape, part.is_image)
+        if part.is_continuous and role == "observation"
+        else (part.path, describe(part.space))
+        for part in layout.parts
+    ]

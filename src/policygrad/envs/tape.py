@@ -1,0 +1,74 @@
+"""The arrays into which environments write a rollout, laid out so that processes can share them."""
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from policygrad.envs.spaces import Spaces
+from policygrad.errors import UsageError
+
+CACHE_LINE = 64
+
+
+class Tape:
+    """A rollout in the environment's own units, shaped [time, env].
+
+    Step `t` reads `action` and writes row `t + 1` of `observation`. Where it ends an episode, the last
+    observation goes to row `t` of `final`.
+    """
+
+    def __init__(
+        self, spaces: Spaces, n_steps: int, n_envs: int, costs: bool, allocate: Callable[[int], Any]
+    ) -> None:
+        self.spaces, self.n_steps, self.n_envs = spaces, n_steps, n_envs
+        rows = (n_steps, n_envs)
+        observed = spaces.observation.parts
+        fields = [
+            *(((n_steps + 1, n_envs, *part.shape), _storage(part)) for part in observed),
+            *(((*rows, *part.shape), _storage(part)) for part in observed),
+            *(((n_envs, *part.shape), part.space.dtype) for part in spaces.action.parts),
+            (rows, np.float64),
+            (rows, np.float64),
+            ((3, *rows), np.bool_),
+        ]
+        sizes = [math.prod(shape) * np.dtype(dtype).itemsize for shape, dtype in fields]
+        offsets = np.cumsum([0] + [size + -size % CACHE_LINE for size in sizes])
+        memory = allocate(int(offsets[-1]))
+        arrays = [np.ndarray(*field, memory, offset) for field, offset in zip(fields, offsets, strict=False)]
+        n = len(observed)
+        self.observation, self.final, self.action = arrays[:n], arrays[n : 2 * n], arrays[2 * n : -3]
+        self.reward, self._costs, self.flags = arrays[-3:]
+        self.cost = self._costs if costs else None
+        self.terminated, self.truncated, self.valid = self.flags
+
+    def clear(self) -> None:
+        for array in (*self.observation, self.reward, self._costs):
+            array[...] = 0
+
+    def require_shapes(self, observation: Any, batch_shape: tuple[int, ...] = ()) -> None:
+        """Refuse an observation that writing would broadcast in silence."""
+        layout = self.spaces.observation
+        for part, value in zip(layout.parts, layout.split(observation), strict=True):
+            if np.shape(value) != (*batch_shape, *part.shape):
+                raise UsageError(
+                    f"The environment's {part.name('observation')} has shape {np.shape(value)}, "
+                    f"but its space says {(*batch_shape, *part.shape)}."
+                )
+
+
+def _storage(part: Any) -> Any:
+    return part.space.dtype if part.is_continuous else np.int64
+
+
+def one_number(value: Any, field: str) -> float:
+    if np.size(value) != 1 or np.asarray(value).dtype.kind not in "biuf":
+        raise UsageError(f"The environment's {field} must be one number, but it is {value!r}.")
+    return float(np.asarray(value).item())
+
+
+def cost_of(info: Any) -> Any:
+    if "cost" not in info:
+        raise UsageError('This algorithm needs a cost, but the environment\'s step gives no info["cost"].')
+    return info["cost"]

@@ -1,0 +1,69 @@
+"""Writes a user's own `VectorEnv` to a tape, in any autoreset mode."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from gymnasium.vector import AsyncVectorEnv, AutoresetMode, SyncVectorEnv, VectorEnv
+
+from policygrad.envs.tape import Tape, cost_of
+from policygrad.errors import UsageError
+
+
+class VectorPool:
+    def __init__(self, env: VectorEnv, tape: Tape, autoreset: bool) -> None:
+        self._env, self.tape, self._autoreset = env, tape, autoreset
+        # Gymnasium's own vector environments share one metadata dict, so their attribute is the truth.
+        stated = env.metadata.get("autoreset_mode", AutoresetMode.NEXT_STEP)
+        self._mode = AutoresetMode(getattr(env.unwrapped, "autoreset_mode", stated))
+        self._valid = np.zeros(tape.n_envs, bool)  # whose next step is a transition to keep
+
+    def reset(self, seeds: Sequence[int]) -> None:
+        n_envs = self.tape.n_envs
+        seed: Any = seeds[0]
+        if isinstance(self._env.unwrapped, SyncVectorEnv | AsyncVectorEnv):
+            seed = np.resize(seeds, n_envs).tolist()
+        observation, _ = self._env.reset(seed=seed)
+        self.tape.require_shapes(observation, (n_envs,))
+        self._write(self.tape.observation, 0, observation)
+        self._valid = np.arange(n_envs) < len(seeds)
+
+    def step(self, t: int) -> None:
+        tape, valid = self.tape, self._valid
+        action = tape.spaces.action.join([array.copy() for array in tape.action])
+        observation, reward, terminated, truncated, info = self._env.step(action)
+        if np.size(reward) != tape.n_envs:
+            raise UsageError(f"The reward must be one number per environment, but has shape {np.shape(reward)}.")
+        done = np.logical_or(terminated, truncated)
+        tape.valid[t] = valid
+        tape.reward[t] = np.ravel(reward)
+        tape.terminated[t] = valid & np.asarray(terminated, bool)
+        tape.truncated[t] = valid & done & ~tape.terminated[t]
+        if tape.cost is not None and valid.any():
+            reports = [report for report in (info, info.get("final_info", {})) if "cost" in report]
+            tape.cost[t] = sum(np.ravel(cost_of(report)) for report in reports or [info])
+        if done.any():
+            observation = self._end_episodes(t, observation, done, info)
+        self._write(tape.observation, t + 1, observation)
+        if not self._autoreset:
+            self._valid = valid & ~done
+        elif self._mode is AutoresetMode.NEXT_STEP:
+            self._valid = ~done
+
+    def _end_episodes(self, t: int, observation: Any, done: np.ndarray, info: dict[str, Any]) -> Any:
+        """Keep the final observations, and return those from which to go on."""
+        if self._mode is AutoresetMode.SAME_STEP:
+            for column in np.flatnonzero(done):
+                self._write(self.tape.final, (t, column), info["final_obs"][column])
+        else:
+            self._write(self.tape.final, t, observation)
+        if self._mode is AutoresetMode.DISABLED:
+            observation, _ = self._env.reset(options={"reset_mask": done})
+        return observation
+
+    def _write(self, arrays: Sequence[np.ndarray], index: Any, observation: Any) -> None:
+        for array, value in zip(arrays, self.tape.spaces.observation.split(observation), strict=True):
+            array[index] = value
+
+    def close(self) -> None:
+        """The user made this environment, so the user closes it."""

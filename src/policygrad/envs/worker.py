@@ -1,0 +1,114 @@
+"""A process that steps a group of environments, and its parent's handle on it.
+
+A worker is a fresh interpreter: it is not forked from a process that runs JAX, and it does not run the
+user's script again.
+"""
+
+import contextlib
+import mmap
+import os
+import socket
+import subprocess
+import sys
+import threading
+import time
+import traceback
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import gymnasium
+
+from policygrad.envs.channel import Channel
+from policygrad.envs.group import Group
+from policygrad.envs.spaces import Spaces
+from policygrad.envs.tape import Tape
+from policygrad.errors import UsageError, WorkerError
+
+CLOSE_SECONDS = 2.0
+
+
+class Job(NamedTuple):
+    make: Callable[[], gymnasium.Env]
+    columns: range
+    spaces: Spaces
+    n_steps: int
+    n_envs: int
+    costs: bool
+    autoreset: bool
+
+
+class Worker:
+    """Sends a row to step or a list of seeds to reset with. The worker answers with the same message."""
+
+    def __init__(self, job: Job, memory: int, spin: bool, timeout: float) -> None:
+        self._name = f"The worker with environments {job.columns[0]} to {job.columns[-1]}"
+        self._timeout = timeout
+        ours, theirs = socket.socketpair()
+        self._channel = Channel(ours, spin)
+        start = f"import sys; sys.path[:] = {sys.path!r}; from {__name__} import serve; "
+        with theirs:
+            self._process = subprocess.Popen(
+                [sys.executable, "-c", f"{start}serve({theirs.fileno()}, {memory}, {spin})"],
+                pass_fds=(theirs.fileno(), memory),
+                stdin=subprocess.PIPE,
+                start_new_session=True,  # Ctrl-C is for the parent, which saves first
+            )
+
+    def send(self, message: Any) -> None:
+        with contextlib.suppress(ConnectionError):  # `wait_for` says why
+            self._channel.send(message)
+
+    def wait_for(self, expected: Any) -> None:
+        """Wait for the answer to a message, skipping any to an interrupted step."""
+        try:
+            while (answer := self._channel.receive(self._timeout)) != expected:
+                if isinstance(answer, UsageError):
+                    raise answer
+                if isinstance(answer, WorkerError):
+                    raise WorkerError(f"{self._name} raised an exception.\n\n{answer}")
+        except TimeoutError:
+            self._process.kill()
+            raise WorkerError(
+                f"{self._name} gave no answer for {self._timeout:g} s. If steps take that long, raise `timeout`."
+            ) from None
+        except ConnectionError:
+            raise WorkerError(f"{self._name} exited with code {self._process.wait()}.") from None
+
+    def close(self) -> None:
+        self._channel.close()
+        with contextlib.suppress(subprocess.TimeoutExpired):
+            self._process.wait(CLOSE_SECONDS)
+        self._process.kill()
+        self._process.communicate()
+
+
+def serve(connection: int, memory: int, spin: bool) -> None:
+    threading.Thread(target=_exit_with_parent, daemon=True).start()
+    channel = Channel(socket.socket(fileno=connection), spin)
+    with contextlib.ExitStack() as stack, contextlib.suppress(ConnectionError):
+        try:
+            job: Job = channel.receive()
+            tape = Tape(job.spaces, job.n_steps, job.n_envs, job.costs, lambda size: mmap.mmap(memory, size))
+            envs = [stack.enter_context(job.make()) for _ in job.columns]
+            group = Group(envs, job.columns[0], tape, job.autoreset)
+        except Exception as error:
+            return channel.send(_report(error))
+        channel.send("ready")
+        while True:
+            message = channel.receive()
+            try:
+                group.step(message) if type(message) is int else group.reset(message)
+            except Exception as error:
+                message = _report(error)
+            channel.send(message)
+
+
+def _report(error: Exception) -> Exception:
+    return error if isinstance(error, UsageError) else WorkerError(traceback.format_exc())
+
+
+def _exit_with_parent() -> None:
+    """Standard input closes when the parent dies, however it dies, and even if a step hangs."""
+    os.read(0, 1)
+    time.sleep(CLOSE_SECONDS)
+    os._exit(1)

@@ -1,0 +1,1 @@
+"""Files: checkpoints, settings and metrics."""

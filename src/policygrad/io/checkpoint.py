@@ -1,0 +1,156 @@
+"""A checkpoint: named arrays and a JSON header in one safetensors file. It holds no code."""
+
+import dataclasses
+import json
+import zlib
+from pathlib import Path
+from typing import Any
+
+import jax
+import numpy as np
+import safetensors
+import safetensors.numpy
+
+from policygrad.algorithms import ALGORITHMS, algorithm_named
+from policygrad.algorithms.common.base import Algorithm
+from policygrad.algorithms.common.replay import Replay
+from policygrad.envs.spaces import Spaces
+from policygrad.errors import UsageError
+from policygrad.io.atomic import replacing
+from policygrad.settings import Count, Whole, checked
+
+FORMAT_VERSION = 1
+FILE_NAME = "checkpoint.safetensors"
+_HEADER_KEY = "policygrad"
+
+Arrays = dict[str, np.ndarray]
+
+
+@dataclasses.dataclass(frozen=True)
+class Header:
+    algorithm: str
+    settings: dict[str, Any]
+    spaces: dict[str, Any]
+    env: str | None  # only ever shown or compared: loading imports nothing that a file names
+    seed: Whole
+    n_envs: Count
+    steps: Whole
+    episodes: Whole
+    seconds: float
+
+
+@dataclasses.dataclass(frozen=True)
+class Checkpoint:
+    header: Header
+    arrays: Arrays
+    path: Path | None = None
+
+    def write(self, path: Path) -> None:
+        # The writer copies raw memory, so it would scramble an array that is not in C order.
+        arrays = {name: np.asarray(array, order="C") for name, array in self.arrays.items()}
+        header = {"format": FORMAT_VERSION, "crc32": _checksum(arrays), **vars(self.header)}
+        try:
+            with replacing(path) as draft:
+                safetensors.numpy.save_file(arrays, draft, {_HEADER_KEY: json.dumps(header)})
+        except (OSError, safetensors.SafetensorError) as error:
+            raise UsageError(f"Could not write {path}, which is as it was: {error}") from None
+
+    @classmethod
+    def read(cls, path: Path) -> "Checkpoint":
+        """`path` is a checkpoint or a run folder."""
+        path = path / FILE_NAME if path.is_dir() else path
+        if not path.is_file():
+            raise UsageError(f"There is no checkpoint at {path}.")
+        try:
+            with safetensors.safe_open(path, "numpy") as file:
+                text = (file.metadata() or {}).get(_HEADER_KEY)
+                if text is None:
+                    raise ValueError("another program wrote it")
+                values = checked("its header", json.loads(text), dict[str, Any])
+                if values.get("format") != FORMAT_VERSION:
+                    raise ValueError(
+                        f"it has format {values.get('format')}, and this release reads up to {FORMAT_VERSION}"
+                    )
+                arrays = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118
+            if values.get("crc32") != _checksum(arrays):
+                raise ValueError("its contents do not match their checksum")
+            return cls(checked("its header", values, Header), arrays, path)
+        except safetensors.SafetensorError as error:
+            raise UsageError(f"{path} is cut off or is not a safetensors file ({error}).") from None
+        except (ValueError, TypeError) as error:
+            raise UsageError(f"{path} cannot be opened as a policygrad checkpoint: {error}.") from None
+
+    def algorithm(self) -> Algorithm:
+        if self.header.algorithm not in ALGORITHMS:
+            raise UsageError(
+                f"{self.path} was made by {self.header.algorithm}, and files hold no code. "
+                "Pass the same algorithm again: pg.load(path, algorithm=...)."
+            )
+        try:
+            return algorithm_named(self.header.algorithm).from_dict(self.header.settings)
+        except UsageError as error:
+            raise UsageError(f"{self.path} has bad settings: {error}") from None
+
+    def spaces(self) -> Spaces:
+        try:
+            return Spaces.from_dict(self.header.spaces)
+        except (ValueError, TypeError, KeyError, AssertionError, MemoryError) as error:
+            raise UsageError(f"{self.path} has bad spaces: {error}") from None
+
+    def fill(self, prefix: str, template: Any) -> Any:
+        """The tree that `name_arrays(prefix, tree)` stored, given one of the same shapes."""
+
+        def stored(path: Any, like: Any) -> Any:
+            name = _name(prefix, path)
+            if isinstance(like, Replay):
+                return self._fill_replay(name, like)
+            array, is_key = self.arrays.get(name), _is_key(like)
+            expected = jax.eval_shape(jax.random.key_data, like) if is_key else like
+            if array is None or (array.shape, array.dtype) != (expected.shape, expected.dtype):
+                found = "nothing" if array is None else f"{array.dtype}{list(array.shape)}"
+                wanted = f"{expected.dtype}{list(expected.shape)}"
+                raise UsageError(f"{self.path} does not fit its settings: {name} needs {wanted}, and has {found}.")
+            return jax.random.wrap_key_data(array, dtype=like.dtype) if is_key else array
+
+        return jax.tree.map_with_path(stored, template, is_leaf=_is_replay)
+
+    def _fill_replay(self, name: str, like: Replay) -> Replay:
+        filled = int(self.fill(f"{name}.filled", like.filled))
+        shortened = jax.tree.map(lambda rows: rows.update(shape=(min(filled, len(rows)), *rows.shape[1:])), like.rows)
+
+        def padded(rows: np.ndarray, whole: Any) -> np.ndarray:
+            return np.pad(rows, [(0, len(whole) - len(rows))] + [(0, 0)] * (rows.ndim - 1))
+
+        rows = jax.tree.map(padded, self.fill(f"{name}.rows", shortened), like.rows)
+        return Replay(rows, *(self.fill(f"{name}.{field}", like.filled) for field in ("cursor", "filled")))
+
+
+def name_arrays(prefix: str, tree: Any) -> Arrays:
+    """The arrays of a tree, by their paths. Only the filled rows of a replay are kept."""
+
+    def trimmed(node: Any) -> Any:
+        if not isinstance(node, Replay):
+            return jax.random.key_data(node) if _is_key(node) else node
+        return node._replace(rows=jax.tree.map(lambda rows: np.asarray(rows)[: int(node.filled)], node.rows))
+
+    leaves = jax.tree.leaves_with_path(jax.tree.map(trimmed, tree, is_leaf=_is_replay))
+    return {_name(prefix, path): np.asarray(leaf) for path, leaf in leaves}
+
+
+def _name(prefix: str, path: Any) -> str:
+    return ".".join([prefix, *(jax.tree_util.keystr((key,), simple=True) for key in path)])
+
+
+def _is_replay(node: Any) -> bool:
+    return isinstance(node, Replay)
+
+
+def _is_key(array: Any) -> bool:
+    return jax.dtypes.issubdtype(array.dtype, jax.dtypes.prng_key)
+
+
+def _checksum(arrays: Arrays) -> int:
+    checksum = 0
+    for name in sorted(arrays):
+        checksum = zlib.crc32(arrays[name].reshape(-1).view(np.uint8).data, checksum)
+    return checksum

@@ -1,0 +1,1 @@
+"""Networks, and the policies and critics that are made of them."""

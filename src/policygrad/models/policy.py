@@ -1,0 +1,125 @@
+"""The policy: all that acting needs."""
+
+import abc
+import dataclasses
+from typing import Any, Self
+
+import equinox as eqx
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from policygrad.batch import Batch, Observation
+from policygrad.envs.spaces import Spaces
+from policygrad.maths.distributions import IMPOSSIBLE, Categorical, Distribution, Gaussian
+from policygrad.maths.statistics import Moments
+from policygrad.models.architecture import Architecture
+from policygrad.models.inputs import Inputs, measurements, prepare
+from policygrad.models.layers import Linear
+from policygrad.models.network import Network
+
+LOG_STD_RANGE = (-10.0, 2.0)
+
+
+class AbstractPolicy(eqx.Module):
+    """What collectors, `predict` and evaluation need of a policy."""
+
+    spaces: eqx.AbstractVar[Spaces]
+    squash: eqx.AbstractVar[bool]
+
+    @abc.abstractmethod
+    def initial_memory(self, columns: Array) -> Array | None:
+        """The memory of the environments that fill these columns of a batch."""
+
+    @abc.abstractmethod
+    def act(
+        self, memory: Any, observation: Observation, start: Any, key: Array, deterministic: bool
+    ) -> tuple[Array, Array | None]:
+        """An action and the new memory for each environment. `start` marks those whose episode begins."""
+
+
+class Actor(eqx.Module):
+    """The trained part of a policy: from inputs to a distribution over actions."""
+
+    network: Network
+    log_std: Array | None  # None where the network gives it
+    value_head: Linear | None  # the critic's, where it shares this backbone
+    n_continuous: int = eqx.field(static=True)
+    choices: tuple[int, ...] = eqx.field(static=True)
+
+    @classmethod
+    def create(cls, spaces: Spaces, architecture: Architecture, key: Array, value_head: bool = False) -> Self:
+        n, dependent = spaces.n_continuous, architecture.state_dependent_std
+        n_outputs = (1 + dependent) * n + len(spaces.choices) * max(spaces.choices, default=0)
+        # A small last layer starts every state off with the same, widest distribution.
+        network = Network(spaces, architecture, n_outputs, key, gain=0.01)
+        log_std = jnp.full(n, architecture.log_std_init, "float32")
+        if dependent:
+            network = eqx.tree_at(lambda it: it.head.bias, network, network.head.bias.at[n : 2 * n].set(log_std))
+        head = Linear(network.width, 1, key, gain=0) if value_head else None
+        return cls(network, None if dependent or not n else log_std, head, n, spaces.choices)
+
+    def __call__(self, inputs: Inputs) -> Distribution:
+        return self.distribution(self.network(inputs), inputs.legal)
+
+    def distribution(self, outputs: Array, legal: Array | None) -> Distribution:
+        gaussian = categorical = None
+        if n := self.n_continuous:
+            log_std = jnp.clip(outputs[..., n : 2 * n], *LOG_STD_RANGE) if self.log_std is None else self.log_std
+            gaussian = Gaussian(outputs[..., :n], jnp.broadcast_to(log_std, (*outputs.shape[:-1], n)))
+        if self.choices:
+            # Factors with fewer choices are padded to a rectangle with impossible ones.
+            exists = np.arange(max(self.choices)) < np.array(self.choices)[:, None]
+            logits = outputs[..., -exists.size :].reshape(*outputs.shape[:-1], *exists.shape)
+            if legal is not None:
+                legal = legal.reshape(logits.shape) if exists.all() else legal[..., exists.cumsum() - 1]
+                logits = jnp.where(legal.reshape(logits.shape), logits, IMPOSSIBLE)
+            categorical = Categorical(logits if exists.all() else jnp.where(exists, logits, 2 * IMPOSSIBLE))
+        return Distribution(gaussian, categorical)
+
+
+class Policy(AbstractPolicy):
+    actor: Actor
+    moments: Moments | None  # of the observations
+    spaces: Spaces = eqx.field(static=True)
+    squash: bool = eqx.field(static=True)
+
+    @classmethod
+    def create(cls, spaces: Spaces, architecture: Architecture, key: Array, value_head: bool = False) -> Self:
+        size = sum(part.size for part in spaces.measured)
+        moments = Moments.empty((size,)) if architecture.normalize_observations and size else None
+        return cls(Actor.create(spaces, architecture, key, value_head), moments, spaces, architecture.squash)
+
+    def inputs(self, observation: Observation, start: Any = None, memory: Any = None) -> Inputs:
+        inputs = prepare(self.spaces, observation, self.moments)
+        return inputs if memory is None else inputs._replace(start=start, memory=memory)
+
+    def initial_memory(self, columns: Array) -> Array | None:
+        network = self.actor.network
+        return None if network.gru is None else jnp.zeros((len(columns), network.width), "float32")
+
+    def act(
+        self, memory: Any, observation: Observation, start: Any, key: Array, deterministic: bool
+    ) -> tuple[Array, Array | None]:
+        network = self.actor.network
+        if memory is None:
+            inputs = self.inputs(observation)
+            outputs = network(inputs)
+        else:
+            inputs = self.inputs(tuple(part[None] for part in observation), start[None], memory[None])
+            features, memory = network.features(inputs)
+            outputs, memory = network.head(features[0]), memory[0]
+        legal = None if inputs.legal is None else inputs.legal.reshape(len(outputs), -1)
+        distribution = self.actor.distribution(outputs, legal)
+        return distribution.mode() if deterministic else distribution.sample(key), memory
+
+    def with_actor(self, actor: Actor) -> Self:
+        return dataclasses.replace(self, actor=actor)
+
+    def observe(self, batch: Batch, only_if_first: bool = False) -> Self:
+        """This policy with the batch added to its observation statistics."""
+        if self.moments is None:
+            return self
+        mask = batch.mask & (self.moments.n == 0) if only_if_first else batch.mask
+        moments = self.moments.merge(measurements(self.spaces, batch.observation), mask)
+        return dataclasses.replace(self, moments=moments)

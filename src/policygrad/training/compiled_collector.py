@@ -1,0 +1,147 @@
+"""Collects from JAX environments, a whole rollout in one compiled loop."""
+
+import functools
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from policygrad import runtime
+from policygrad.batch import Batch
+from policygrad.envs.jax_env import JaxEnv
+from policygrad.envs.tape import cost_of
+from policygrad.errors import UsageError
+from policygrad.models.policy import AbstractPolicy
+from policygrad.training.acting import PROGRAMS_KEPT, FlatPolicy
+from policygrad.training.collector import Collector
+from policygrad.training.episodes import Tally
+from policygrad.training.faults import NO_FAULT, first_fault, raise_fault
+
+
+class Episode(NamedTuple):
+    """Where each environment stands."""
+
+    state: Any
+    observation: Any
+    length: Array
+
+
+class Carry(NamedTuple):
+    episode: Episode
+    running: Array
+    memory: Any
+    env_streams: Array  # one each, so that an episode depends on its seed alone
+    policy_stream: Array
+
+
+class Rollout(NamedTuple):
+    """The pure functions that start and run a batch of JAX environments. Hashable, to key their programs."""
+
+    env: JaxEnv
+    n_steps: int
+    costs: bool
+    autoreset: bool
+    deterministic: bool
+
+    def start(self, policy: AbstractPolicy, seeds: Array, running: Array, columns: Array, stream: Array) -> Carry:
+        streams, keys = jax.vmap(runtime.advance)(jnp.stack([seeds, jnp.zeros_like(seeds)], -1))
+        return Carry(self._reset(policy, keys), running, policy.initial_memory(columns), streams, stream)
+
+    def run(self, policy: AbstractPolicy, carry: Carry) -> tuple[Carry, Batch]:
+        env_streams, env_keys = jax.vmap(runtime.advance)(carry.env_streams)
+        policy_stream, policy_key = runtime.advance(carry.policy_stream)
+        keys = (
+            jax.random.split(policy_key, self.n_steps),
+            jax.vmap(lambda key: jax.random.split(key, (self.n_steps, 2)), out_axes=2)(env_keys),
+        )
+        (episode, running, memory), batch = jax.lax.scan(functools.partial(self._step, policy), carry[:3], keys)
+        return Carry(episode, running, memory, env_streams, policy_stream), batch
+
+    def _step(self, policy: AbstractPolicy, carry: Any, keys: Any) -> tuple[Any, Batch]:
+        (episode, running, memory), (policy_key, (step_keys, reset_keys)) = carry, keys
+        spaces, start = policy.spaces, episode.length == 0
+        action, next_memory = policy.act(memory, episode.observation, start, policy_key, self.deterministic)
+        legal_action = spaces.action.join(spaces.decode(action, policy.squash))
+        state, raw, reward, terminated, truncated, info = jax.vmap(self.env.step)(episode.state, legal_action, step_keys)
+        following = Episode(state, spaces.encode(spaces.observation.split(raw)), episode.length + 1)
+        terminated, truncated = (_numbers(flag, "end flag").astype(bool) for flag in (terminated, truncated))
+        if self.env.max_episode_steps:
+            truncated |= following.length >= self.env.max_episode_steps
+        row = Batch(
+            observation=episode.observation,
+            action=action,
+            reward=_numbers(reward, "reward"),
+            next_observation=following.observation,
+            terminated=running & terminated,
+            truncated=running & truncated & ~terminated,
+            episode_start=start,
+            mask=running,
+            cost=_numbers(cost_of(info), "cost") if self.costs else None,
+            memory=memory,
+        )
+        done = terminated | truncated
+        episode = jax.vmap(_choose)(done, self._reset(policy, reset_keys), following)
+        return (episode, running if self.autoreset else running & ~done, next_memory), row
+
+    def _reset(self, policy: AbstractPolicy, keys: Array) -> Episode:
+        state, raw = jax.vmap(self.env.reset)(keys)
+        # Python's numbers are weakly typed, and would compile the rollout a second time.
+        state = jax.tree.map(lambda array: array.astype(array.dtype) if array.weak_type else array, state)
+        spaces = policy.spaces
+        return Episode(state, spaces.encode(spaces.observation.split(raw)), jnp.zeros(len(keys), "int32"))
+
+
+def _choose(condition: Array, if_true: Any, if_false: Any) -> Any:
+    return jax.tree.map(lambda a, b: jnp.where(condition, a, b), if_true, if_false)
+
+
+def _numbers(values: Array, field: str) -> Array:
+    if values.size != len(values):
+        raise UsageError(f"The environment's {field} must be one number, but it has shape {values.shape[1:]}.")
+    return values.ravel().astype("float32")
+
+
+@functools.lru_cache(PROGRAMS_KEPT)
+def _programs(rollout: Rollout, structure: Any) -> tuple[Any, Any]:
+    def start(leaves: list[Any], *arguments: Any) -> Carry:
+        return rollout.start(structure.unflatten(leaves), *arguments)
+
+    def run(leaves: list[Any], carry: Carry) -> tuple[Any, ...]:
+        carry, batch = rollout.run(structure.unflatten(leaves), carry)
+        return carry, batch, Tally.of(batch), first_fault(batch, jnp)
+
+    return runtime.jit(start, keep_unused=True), runtime.jit(run)
+
+
+class CompiledCollector(Collector):
+    def __init__(self, rollout: Rollout, n_envs: int) -> None:
+        self.rollout, self.n_envs, self.n_steps = rollout, n_envs, rollout.n_steps
+        self._steps = 0
+
+    def reset(self, seeds: Sequence[int], first_column: int = 0) -> None:
+        columns = np.arange(self.n_envs)
+        padded = np.resize(seeds, self.n_envs).astype(np.uint32)
+        self._start = padded, columns < len(seeds), first_column + columns, runtime.key_data(*seeds)
+        self.carry, self._steps = None, 0
+
+    def started(self, policy: FlatPolicy) -> Carry:
+        if self.carry is None:
+            self.carry = _programs(self.rollout, policy.structure)[0](policy.leaves, *self._start)
+        return self.carry
+
+    def collect(self, policy: FlatPolicy) -> tuple[Batch, Tally]:
+        run = _programs(self.rollout, policy.structure)[1]
+        self.carry, batch, tally, fault = run(policy.leaves, self.started(policy))
+        self.count_rollouts(1, int(fault))
+        return batch, Tally(*jax.tree.map(np.asarray, tuple(tally)))
+
+    def count_rollouts(self, count: int, fault_in_last: int) -> None:
+        self._steps += count * self.n_steps
+        if fault_in_last != NO_FAULT:
+            raise_fault(fault_in_last, self.n_envs, self._steps - self.n_steps)
+
+    def close(self) -> None:
+        self.carry = None

@@ -1,0 +1,107 @@
+"""Collects from environments that Python steps."""
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import jax
+import numpy as np
+
+from policygrad import runtime
+from policygrad.batch import Batch
+from policygrad.envs.pool import Pool
+from policygrad.envs.spaces import Spaces
+from policygrad.envs.vector import VectorPool
+from policygrad.training.acting import FlatPolicy, act_program
+from policygrad.training.collector import Collector
+from policygrad.training.episodes import Tally
+from policygrad.training.faults import NO_FAULT, first_fault, raise_fault
+
+
+class HostCollector(Collector):
+    def __init__(self, pool: Pool | VectorPool, autoreset: bool, deterministic: bool, device: Any) -> None:
+        self._pool, self._tape = pool, pool.tape
+        self.n_steps, self.n_envs = pool.tape.n_steps, pool.tape.n_envs
+        self._autoreset, self._deterministic, self._device = autoreset, deterministic, device
+
+    def reset(self, seeds: Sequence[int], first_column: int = 0) -> None:
+        self._tape.clear()
+        self._pool.reset(seeds)
+        self._stream = jax.device_put(runtime.key_data(*seeds), self._device)
+        self._first_column, self._steps = first_column, 0
+        self._start = np.ones(self.n_envs, bool)
+
+    def anchored(self, spaces: Spaces) -> Spaces:
+        return spaces.anchored([array[0, 0] for array in self._tape.observation])
+
+    def collect(self, policy: FlatPolicy) -> tuple[Batch, Tally]:
+        if self._steps == 0:
+            self._meet(policy)
+        tape, spaces, leaves = self._tape, self._spaces, policy.leaves
+        if leaves and leaves[0].device != self._device:
+            leaves = jax.device_put(leaves, self._device)
+        tape.flags[:] = False
+        actions = np.zeros((self.n_steps, self.n_envs, spaces.action_size), np.float32)
+        memories = None if self._memory is None else np.zeros((self.n_steps, *self._memory.shape), self._memory.dtype)
+        start = None
+        for t in range(self.n_steps):
+            observation = spaces.encode([array[t] for array in tape.observation])
+            if memories is not None:
+                memories[t], start = self._memory, self._starts_after(t - 1) if t else self._start
+            action, self._stream, self._memory = self._act(leaves, self._stream, self._memory, observation, start)
+            actions[t] = action = np.asarray(action)
+            if not _is_finite(action, *observation):  # an environment is never handed such an action
+                self._require_finite(self._batch(actions, memories))
+            for index, part in enumerate(spaces.decode(action, self._squash)):
+                tape.action[index][...] = part
+            self._pool.step(t)
+            if not self._autoreset and self._starts_after(t).all():
+                break
+        batch = self._batch(actions, memories)
+        if not _is_finite(batch.reward, batch.cost, *batch.next_observation):
+            self._require_finite(batch)
+        self._steps += self.n_steps
+        self._start = self._starts_after(-1)
+        for array in tape.observation:
+            array[0] = array[-1]
+        return batch, Tally(tape.reward.copy(), batch.cost, batch.done, batch.mask)
+
+    def _meet(self, policy: FlatPolicy) -> None:
+        whole = policy.whole()
+        self._spaces, self._squash = whole.spaces, whole.squash
+        self._act = act_program(policy.structure, self._deterministic)
+        self._memory = jax.device_put(whole.initial_memory(self._first_column + np.arange(self.n_envs)), self._device)
+
+    def _starts_after(self, rows: Any) -> np.ndarray:
+        terminated, truncated, valid = self._tape.flags[:, rows]
+        return terminated | truncated | ~valid
+
+    def _batch(self, actions: np.ndarray, memories: Any) -> Batch:
+        tape = self._tape
+        terminated, truncated, mask = tape.flags.copy()
+        observed = self._spaces.encode(tape.observation)
+        following = [array[1:] for array in observed]
+        done = terminated | truncated
+        if done.any():
+            following = [array.copy() for array in following]
+            for array, final in zip(following, self._spaces.encode([a[done] for a in tape.final]), strict=True):
+                array[done] = final
+        start = np.concatenate([self._start[None], (done | ~mask)[:-1]])
+        cost = None if tape.cost is None else tape.cost.astype(np.float32)
+        fields: Any = tuple(array[:-1] for array in observed), actions, tape.reward.astype(np.float32), tuple(following)
+        return Batch._make((*fields, terminated, truncated, start, mask, cost, memories))
+
+    def _require_finite(self, batch: Batch) -> None:
+        if (fault := int(first_fault(batch, np))) != NO_FAULT:
+            raise_fault(fault, self.n_envs, self._steps)
+
+    def close(self) -> None:
+        self._pool.close()
+
+
+def _is_finite(*arrays: Any) -> bool:
+    """A quick test, which very large numbers also fail."""
+    for array in arrays:
+        if array is not None and array.dtype.kind == "f" and not math.isfinite(np.vdot(array, array)):
+            return False
+    return True

@@ -1,0 +1,187 @@
+"""The training loop: collect, update, count."""
+
+import contextlib
+import dataclasses
+import functools
+import math
+import time
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import numpy as np
+import psutil
+
+from policygrad import runtime
+from policygrad.algorithms.common.base import Algorithm, Plan
+from policygrad.batch import Batch
+from policygrad.envs.seeds import Stream, env_seeds
+from policygrad.envs.source import Source
+from policygrad.envs.spaces import Spaces
+from policygrad.errors import UsageError
+from policygrad.training.acting import PROGRAMS_KEPT
+from policygrad.training.collecting import collect_episodes, open_collector
+from policygrad.training.compiled_collector import CompiledCollector
+from policygrad.training.devices import acting_device, learning_device
+from policygrad.training.episodes import Episodes, Tally
+from policygrad.training.interrupts import Shield
+from policygrad.training.learner import Learned, Learner, Packed, unpack
+
+# An iteration, which gives one row of metrics, joins short rollouts until it has this many steps.
+ITERATION_STEPS = 1000
+
+
+@dataclasses.dataclass
+class Counts:
+    steps: int = 0
+    episodes: int = 0
+    seconds: float = 0.0
+
+
+@functools.lru_cache(PROGRAMS_KEPT)
+def initialiser(algorithm: Algorithm, spaces: Spaces, plan: Plan) -> Any:
+    """`(weight_bits, update_bits) -> Learned`, compiled."""
+
+    def init(weight_bits: Any, update_bits: Any) -> Learned:
+        policy_key, key = jax.random.split(runtime.as_key(weight_bits))
+        return Learned(algorithm.init(key, algorithm.init_policy(policy_key, spaces), plan), update_bits)
+
+    return runtime.jit(init)
+
+
+class Trainer:
+    """Owns the environments and the learner. `restore` maps a template of `Learned` to a saved one."""
+
+    def __init__(
+        self,
+        algorithm: Algorithm,
+        source: Source,
+        *,
+        seed: int,
+        n_envs: int | None,
+        device: str | None,
+        counts: Counts,
+        spaces: Spaces | None = None,
+        restore: Callable[[Learned], Learned] | None = None,
+        **collecting: Any,
+    ) -> None:
+        self.counts, self._seed, self._env, self._shield = counts, seed, source.env, Shield()
+        with contextlib.ExitStack() as stack:
+            stack.enter_context(source.resources)
+            if n_envs and source.n_envs and n_envs != source.n_envs:
+                raise UsageError(
+                    f"n_envs is {n_envs}, but this object holds {source.n_envs} and is never copied. "
+                    "Pass an id, or a function that makes one environment."
+                )
+            self.plan = plan = algorithm.plan(source.spaces, n_envs or source.n_envs, source.time_limit)
+            self.device = learning_device(device, algorithm, source, plan)
+            self.collector = stack.enter_context(
+                open_collector(source, plan, acting_device(source, self.device), **collecting)
+            )
+            self._restart()
+            init = initialiser(algorithm, spaces or self.collector.anchored(source.spaces), plan)
+            bits = jax.device_put([runtime.key_data(s, seed) for s in (Stream.WEIGHTS, Stream.UPDATES)], self.device)
+            template = jax.eval_shape(init, *bits)
+            _require_memory(template, self.device)
+            learned = init(*bits) if restore is None else jax.device_put(restore(template), self.device)
+
+            self._rollout_size = plan.n_steps * (plan.episodes or plan.n_envs)
+            large = self._rollout_size >= ITERATION_STEPS
+            two_threads = algorithm.critic_is_independent and large and self.device.platform == "cpu"
+            self._one_loop = isinstance(self.collector, CompiledCollector) and not (two_threads or plan.episodes)
+            self.learner = stack.enter_context(contextlib.closing(Learner(algorithm, learned, two_threads)))
+            self.close = stack.pop_all().close
+
+    def iteration(self, most_steps: int) -> dict[str, float]:
+        """Rollouts and updates until `most_steps` or `ITERATION_STEPS` is reached."""
+        started, before = time.perf_counter(), self.counts.steps
+        goal = before + min(most_steps, ITERATION_STEPS)
+        tallies: list[Tally] = []
+        self._collect_seconds = math.nan if self._one_loop else 0.0
+        if self._cut_short:
+            self._restart()
+        with self._shield.watching():
+            try:
+                while self.counts.steps < goal:
+                    packed = self._loop(goal, tallies) if self._one_loop else self._round(tallies)
+            finally:
+                if tallies:
+                    self.counts.episodes += len(self.episodes.add(Tally.join(tallies)))
+                seconds = time.perf_counter() - started
+                self.counts.seconds += seconds
+        recent = self.episodes.recent
+        episode_return, length, cost = recent.mean(0).tolist() if len(recent) else [math.nan] * 3
+        return {
+            **dataclasses.asdict(self.counts),
+            "return": episode_return,
+            "length": length,
+            **({"cost": cost} if self.plan.costs else {}),
+            **unpack(packed),
+            "steps_per_second": (self.counts.steps - before) / seconds,
+            "collect_share": self._collect_seconds / seconds,
+        }
+
+    def _round(self, tallies: list[Tally]) -> Packed:
+        started, self._cut_short = time.perf_counter(), True
+        batch, tally = self._collect()
+        self._collect_seconds += time.perf_counter() - started
+        with self._shield:
+            packed = self.learner.update(batch)
+            self._record(tally, tallies)
+        return packed
+
+    def _loop(self, goal: int, tallies: list[Tally]) -> Packed:
+        assert isinstance(self.collector, CompiledCollector)
+        rounds, most = (math.ceil(steps / self._rollout_size) for steps in (goal - self.counts.steps, ITERATION_STEPS))
+        with self._shield:
+            self._cut_short = True
+            tally, packed = self.learner.collect_and_update(self.collector, rounds, most)
+            self._record(tally, tallies)
+        return packed
+
+    def _collect(self) -> tuple[Batch, Tally]:
+        plan = self.plan
+        if plan.episodes is None:
+            return self.collector.collect(self.learner.policy)
+        seeds = np.repeat(self._seeds(plan.episodes // plan.episodes_per_seed), plan.episodes_per_seed)
+        batch = collect_episodes(self.collector, self.learner.policy, seeds.tolist())
+        return batch, Tally.of(batch)
+
+    def _record(self, tally: Tally, tallies: list[Tally]) -> None:
+        tallies.append(tally)
+        self.counts.steps += int(np.count_nonzero(tally.mask))
+        self._cut_short = False
+
+    def _restart(self) -> None:
+        """Begin new episodes: at the start, and after a rollout that an error or Ctrl-C cut short."""
+        self.collector.reset(self._seeds(self.plan.n_envs))
+        self.episodes = Episodes(self.plan.episodes or self.plan.n_envs)
+        self._cut_short = False
+
+    def _seeds(self, count: int) -> list[int]:
+        return env_seeds(self._seed, Stream.TRAINING, self.counts.steps, count)
+
+    def lend(self, env: Any) -> None:
+        """Someone else is about to step `env`. If it is the one in training, its episodes are lost."""
+        if getattr(env, "unwrapped", None) is getattr(self._env, "unwrapped", self):
+            self._cut_short = True
+
+    def mid_episode(self) -> dict[str, Any] | None:
+        """What is needed to go on with the present episodes, where that can be saved."""
+        if not isinstance(self.collector, CompiledCollector) or self.plan.episodes or self._cut_short:
+            return None
+        return {"carry": self.collector.started(self.learner.policy), "totals": self.episodes.running}
+
+    def continue_episodes(self, saved: dict[str, Any]) -> None:
+        self.collector.carry = jax.device_put(saved["carry"], self.device)
+        self.episodes.running = saved["totals"]
+
+
+def _require_memory(template: Learned, device: Any) -> None:
+    needed = sum(leaf.size * leaf.dtype.itemsize for leaf in jax.tree.leaves(template))
+    free = (device.memory_stats() or {}).get("bytes_limit") or psutil.virtual_memory().available
+    if needed > free:
+        raise UsageError(
+            f"The replay and the networks need {needed / 1e9:,.1f} GB, and {free / 1e9:,.1f} GB of memory is free. "
+            "Lower buffer_size or hidden."
+        )
