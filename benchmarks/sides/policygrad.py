@@ -12,7 +12,11 @@ def trainer(work):
     }
     if work.algorithm == "sac":
         algorithm = pg.SAC(
-            learning_starts=LEARNING_STARTS, buffer_size=BUFFER_SIZE, critic_layer_norm=False, n_step=1, **shared
+            learning_starts=LEARNING_STARTS,
+            buffer_size=BUFFER_SIZE,
+            critic_layer_norm=False,
+            n_step=1,
+            **shared,
         )
     elif work.algorithm == "trpo":
         algorithm = pg.TRPO(n_epochs=work.n_epochs, cg_max_steps=15, **shared)

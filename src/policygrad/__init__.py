@@ -30,7 +30,7 @@ _HOMES = {
     "resume": "runs",
     "train": "runs",
 }
-__all__ = ["UsageError", "WorkerError", *_HOMES]  # noqa: PLE0604
+__all__ = ["UsageError", "WorkerError", *_HOMES]
 
 
 def __getattr__(name: str) -> Any:

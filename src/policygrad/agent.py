@@ -2,6 +2,7 @@
 
 import contextlib
 import dataclasses
+import functools
 import os
 import weakref
 from collections.abc import Callable, Iterable, Iterator
@@ -75,7 +76,7 @@ class Agent:
         device: str | None = None,
         timeout: float = TIMEOUT_SECONDS,
     ) -> None:
-        options = {
+        options: dict[str, Any] = {
             "n_envs": checked("n_envs", n_envs, Count | None),
             "workers": checked("workers", workers, Whole | None),
             "timeout": checked("timeout", timeout, Positive),
@@ -87,10 +88,15 @@ class Agent:
                 options["spaces"] = saved.spaces()
                 options["spaces"].require_match(source.spaces)
                 options["n_envs"] = options["n_envs"] or source.n_envs or saved.header.n_envs
-                options["restore"] = lambda template: saved.fill("learned", template)
-            trainer = Trainer(self.algorithm, source, seed=self.seed, device=device, counts=self._counts, **options)
+                options["restore"] = functools.partial(saved.fill, "learned")
+            trainer = Trainer(
+                self.algorithm, source, seed=self.seed, device=device, counts=self._counts, **options
+            )
         self._trainer, self._close = trainer, weakref.finalize(self, trainer.close)
-        if saved is not None and (saved.header.env, saved.header.n_envs) == (self.env_id, trainer.plan.n_envs):
+        if saved is not None and (saved.header.env, saved.header.n_envs) == (
+            self.env_id,
+            trainer.plan.n_envs,
+        ):
             trainer.episodes.recent = saved.arrays.get("recent_episodes", trainer.episodes.recent)
             if "episodes.totals" in saved.arrays and (template := trainer.mid_episode()):
                 trainer.continue_episodes(saved.fill("episodes", template))
@@ -125,7 +131,9 @@ class Agent:
 
         return iterations()
 
-    def learn(self, steps: int, callbacks: Iterable[Callback] = (), target_return: float | None = None) -> Self:
+    def learn(
+        self, steps: int, callbacks: Iterable[Callback] = (), target_return: float | None = None
+    ) -> Self:
         """Learn for `steps` more steps, rounded up to a rollout.
 
         Each callback is called as `callback(agent, metrics)` after each iteration, and stops learning by
@@ -168,7 +176,9 @@ class Agent:
             n_envs=trainer.plan.n_envs,
             **dataclasses.asdict(self._counts),
         )
-        arrays = name_arrays("learned", trainer.learner.learned) | name_arrays("episodes", trainer.mid_episode())
+        arrays = name_arrays("learned", trainer.learner.learned) | name_arrays(
+            "episodes", trainer.mid_episode()
+        )
         return Checkpoint(header, arrays | {"recent_episodes": trainer.episodes.recent})
 
     def close(self) -> None:
@@ -178,7 +188,9 @@ class Agent:
 
     def _require_trainer(self) -> Trainer:
         if self._trainer is None:
-            raise UsageError("This agent was loaded without an environment. To learn, use pg.load(path, env=...).")
+            raise UsageError(
+                "This agent was loaded without an environment. To learn, use pg.load(path, env=...)."
+            )
         if not self._close.alive:
             raise UsageError("This agent is closed. To learn more, save it and use pg.load(path, env=...).")
         return self._trainer

@@ -28,9 +28,13 @@ def _configure() -> None:
 _configure()
 
 
-def jit(function: Callable[..., Any], **options: Any) -> Any:
-    """`jax.jit` for an outermost function, with the options that suit small networks."""
+def jit(function: Callable[..., Any], *, threads: bool = True, **options: Any) -> Any:
+    """`jax.jit` for an outermost function, with the options that suit small networks.
+
+    Without `threads`, matrix products stay on one core, which is quicker where they are tiny.
+    """
     compiler_options = {
+        "xla_cpu_multi_thread_eigen": threads,
         "xla_cpu_prefer_vector_width": 512,
         "xla_cpu_experimental_ynn_fusion_type": "LIBRARY_FUSION_TYPE_INDIVIDUAL_DOT",
     }

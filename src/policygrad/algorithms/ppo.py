@@ -2,7 +2,8 @@
 
 Several epochs of gradient ascent on one rollout's surrogate, E[ratio * A], where ratio = p'(a|s) / p(a|s).
 The surrogate is only good near the policy p that acted, so a sample stops paying once its ratio has moved
-by `clip_range` in the direction that its advantage asks for. That discourages a large KL; it does not bound it.
+by `clip_range` in the direction that its advantage asks for.
+That discourages a large KL; it does not bound it.
 """
 
 import dataclasses
@@ -47,7 +48,9 @@ class PPO(OnPolicy):
             objective += self.ent_coef * new.entropy()
         loss = -samples.mean(objective)
         if actor.value_head is not None:
-            loss += self.vf_coef * value_loss(actor.value_head(features)[..., 0], samples.target, samples.mask)
+            loss += self.vf_coef * value_loss(
+                actor.value_head(features)[..., 0], samples.target, samples.mask
+            )
         if self.target_kl is None:
             return loss, False
         return loss, samples.mean(samples.old.kl(new)) > KL_TOLERANCE * self.target_kl
@@ -58,7 +61,14 @@ class PPO(OnPolicy):
         rate = self.learning_rate * decay
         optimiser = self.optimiser(rate, self.max_grad_norm)
         actor, carry = descend(
-            self.loss, actor, optimiser, carry, samples, key, n_epochs=self.n_epochs, batch_size=self.batch_size
+            self.loss,
+            actor,
+            optimiser,
+            carry,
+            samples,
+            key,
+            n_epochs=self.n_epochs,
+            batch_size=self.batch_size,
         )
         clipped = jnp.abs(samples.ratio(actor(samples.inputs)) - 1) > self.clip_range
         return actor, carry, {"learning_rate": rate, "clip_fraction": samples.mean(clipped)}

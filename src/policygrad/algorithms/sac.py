@@ -62,7 +62,9 @@ class SAC(OffPolicy):
         None, "By default -1 for each continuous element, and 30% of the most for each discrete one."
     )
 
-    def soft_value(self, policy: Policy, carry: Carry, critics: QCritics, inputs: Inputs, key: Array) -> Array:
+    def soft_value(
+        self, policy: Policy, carry: Carry, critics: QCritics, inputs: Inputs, key: Array
+    ) -> Array:
         value, entropy = value_and_entropy(policy, critics, inputs, key)
         return value + jnp.exp(carry.log_temperature) * entropy
 
@@ -76,7 +78,9 @@ class SAC(OffPolicy):
             value, entropy = value_and_entropy(policy.with_actor(actor), critics.online, samples.inputs, key)
             entropy = samples.mean(entropy)
             actor_loss = -(samples.mean(value) + temperature * entropy)
-            return actor_loss + temperature_loss(log_temperature, entropy, self.entropy_goal(policy.spaces)), entropy
+            return actor_loss + temperature_loss(
+                log_temperature, entropy, self.entropy_goal(policy.spaces)
+            ), entropy
 
         params, rate = (policy.actor, carry.log_temperature), self.learning_rate * decay
         gradient, entropy = jax.grad(loss, has_aux=True)(params)

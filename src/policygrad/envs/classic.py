@@ -102,11 +102,13 @@ class Acrobot(JaxEnv):
         inertia, coupling = 3.5 + cos, 1.25 + cos / 2
         elbow_load = gravity / 2 * jnp.sin(shoulder + elbow)
         shoulder_load = (
-            1.5 * gravity * jnp.sin(shoulder) + elbow_load - sin * elbow_spin * (elbow_spin / 2 + shoulder_spin)
+            1.5 * gravity * jnp.sin(shoulder)
+            + elbow_load
+            - sin * elbow_spin * (elbow_spin / 2 + shoulder_spin)
         )
-        elbow_rate = (torque + coupling / inertia * shoulder_load - sin / 2 * shoulder_spin**2 - elbow_load) / (
-            1.25 - coupling**2 / inertia
-        )
+        elbow_rate = (
+            torque + coupling / inertia * shoulder_load - sin / 2 * shoulder_spin**2 - elbow_load
+        ) / (1.25 - coupling**2 / inertia)
         shoulder_rate = -(coupling * elbow_rate + shoulder_load) / inertia
         return jnp.stack([shoulder_spin, elbow_spin, shoulder_rate, elbow_rate])
 

@@ -12,7 +12,6 @@ from gymnasium.spaces import Box, Dict, Discrete, MultiBinary, MultiDiscrete, Tu
 
 from policygrad.errors import UsageError
 
-
 MASK_KEY = "action_mask"
 
 
@@ -41,7 +40,9 @@ class Part:
 
     @functools.cached_property
     def is_image(self) -> bool:
-        return self.is_continuous and self.space.dtype == np.uint8 and len(self.shape) >= 2 and not self.is_mask
+        return (
+            self.is_continuous and self.space.dtype == np.uint8 and len(self.shape) >= 2 and not self.is_mask
+        )
 
     @functools.cached_property
     def choices(self) -> np.ndarray:
@@ -82,11 +83,13 @@ class Layout:
 
     def unbatch(self, arrays: Sequence[np.ndarray]) -> Sequence[Any]:
         """One value of the space for each row of the parts' arrays."""
+        if self.is_flat and not self._scalar_boxes[0]:
+            return arrays[0]  # type: ignore[return-value]
         columns: list[Any] = [
             [np.asarray(row) for row in array] if scalar_box else array
             for array, scalar_box in zip(arrays, self._scalar_boxes, strict=True)
         ]
-        return columns[0] if self.is_flat else [self.join(row) for row in zip(*columns, strict=True)]
+        return [self.join(row) for row in zip(*columns, strict=True)]
 
 
 def _parts(space: Space, path: tuple[Any, ...]) -> Iterator[Part]:

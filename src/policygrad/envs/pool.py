@@ -66,7 +66,9 @@ class Pool:
                 if not self._workers:
                     raise
                 if workers is not None:
-                    raise UsageError(f"Workers cannot make this environment; use workers=0. {error}") from error
+                    raise UsageError(
+                        f"Workers cannot make this environment; use workers=0. {error}"
+                    ) from error
                 self._close_workers()
                 envs += [source.take(stack) for _ in range(n_envs - len(envs))]
             self._group = Group(envs, 0, self.tape, autoreset)

@@ -46,7 +46,9 @@ class Copies(Source):
     """A Gymnasium environment, and `make` for more of it. An instance has no `make`: it is never copied."""
 
     def __init__(self, env: gymnasium.Env, make: Any = None) -> None:
-        super().__init__(env, Spaces(env.observation_space, env.action_space), None if make else 1, _time_limit(env))
+        super().__init__(
+            env, Spaces(env.observation_space, env.action_space), None if make else 1, _time_limit(env)
+        )
         self.make = make
         self._handed_out = [env] if make else []
         self._first_is_free = True
@@ -59,13 +61,19 @@ class Copies(Source):
             return self.env
         env = self.make()
         if any(env is other for other in self._handed_out):
-            raise UsageError("The function returned the same environment twice. Pass that environment itself.")
+            raise UsageError(
+                "The function returned the same environment twice. Pass that environment itself."
+            )
         self._handed_out.append(env)
         return owner.enter_context(env)
 
 
 def _time_limit(env: Any) -> int | None:
     return getattr(env.spec, "max_episode_steps", None)
+
+
+def names_a_module(env_id: str) -> bool:
+    return ":" in env_id and not env_id.startswith(JAX_PREFIX)
 
 
 def open_source(env: EnvLike) -> Source:
@@ -114,7 +122,7 @@ def _from_id(name: str) -> Source:
         _import_user_module(module)
     if env_id not in gymnasium.registry:
         raise UsageError(f"There is no environment {env_id}. {_suggest_id(env_id)}")
-    spec = gymnasium.registry[env_id]
+    spec: Any = gymnasium.registry[env_id]
     try:
         # With its class resolved here, an environment that a script registered can be made in a worker.
         if isinstance(spec.entry_point, str):

@@ -7,7 +7,7 @@ for each discrete element. The functions here use only what NumPy and JAX arrays
 
 import json
 from collections.abc import Sequence
-from typing import Any, NamedTuple, Self
+from typing import Any, Self
 
 import numpy as np
 from gymnasium import Space
@@ -22,24 +22,41 @@ NO_BOUND = 1e15
 MAX_FEATURES = 100_000
 
 
-class Units(NamedTuple):
+class BoxUnits:
     """A continuous action is `shift + scale * a`, kept within `low` and `high`."""
 
-    shift: np.ndarray
-    scale: np.ndarray
-    low: np.ndarray
-    high: np.ndarray
-    bounded: np.ndarray
-
-    @classmethod
-    def of(cls, part: Part) -> "Units":
-        low, high = (bound.astype(np.float64).ravel() for bound in (part.space.low, part.space.high))
+    def __init__(self, part: Part) -> None:
+        low, high = (bound.astype(np.float64).reshape(1, -1) for bound in (part.space.low, part.space.high))
         has_low, has_high = low > -NO_BOUND, high < NO_BOUND
-        bounded = has_low & has_high
+        self.bounded = has_low & has_high
         # With one bound, exploration starts one unit inside it.
         near_low = np.where(has_low, low, np.where(has_high, high - 2, -1))
         near_high = np.where(has_high, high, near_low + 2)
-        return cls((near_low + near_high) / 2, (near_high - near_low) / 2, low, high, bounded)
+        shift, scale = (near_low + near_high) / 2, (near_high - near_low) / 2
+        dtype = np.result_type(part.space.dtype, np.float32)
+        self.shift, self.scale, self.low, self.high = (
+            array.astype(dtype) for array in (shift, scale, low, high)
+        )
+        self._rescales = bool(shift.any() or (scale != 1).any())
+        self._whole_numbers = part.space.dtype.kind != "f"
+
+    def apply(self, action: Any, squash: bool, xp: Any) -> Any:
+        if squash:
+            action = xp.where(self.bounded, xp.tanh(action), action)
+        if self._rescales:
+            action = action * self.scale + self.shift
+        action = xp.minimum(xp.maximum(action, self.low), self.high)
+        return xp.round(action) if self._whole_numbers else action
+
+
+class ChoiceUnits:
+    """A discrete action is an index plus the space's `start`."""
+
+    def __init__(self, part: Part) -> None:
+        self.start = np.reshape(part.start, (1, -1)) if np.any(part.start) else None
+
+    def apply(self, action: Any, squash: bool, xp: Any) -> Any:
+        return action if self.start is None else action.astype(np.int32) + self.start
 
 
 class Spaces:
@@ -57,16 +74,20 @@ class Spaces:
         self.choices = tuple(int(n) for part in discrete for n in part.choices)
         self.action_size = self.n_continuous + len(self.choices)
         self.has_images = any(part.is_image for part in self.observation.parts)
-        self.measured = [p for p in self.observation.parts if p.is_continuous and not (p.is_image or p.is_mask)]
+        self.measured = [
+            p for p in self.observation.parts if p.is_continuous and not (p.is_image or p.is_mask)
+        ]
         self._check_sizes()
 
         ends = np.cumsum([part.size for part in continuous + discrete])
-        slices = {p.path: slice(end - p.size, end) for p, end in zip(continuous + discrete, ends, strict=True)}
+        slices = {
+            p.path: slice(end - p.size, end) for p, end in zip(continuous + discrete, ends, strict=True)
+        }
         self._action_parts = [
-            (slices[part.path], Units.of(part) if part.is_continuous else None, part)
+            (slices[part.path], (BoxUnits if part.is_continuous else ChoiceUnits)(part), part)
             for part in self.action.parts
         ]
-        self.bounded = np.array([b for _, units, _ in self._action_parts if units for b in units.bounded], bool)
+        self.bounded = np.array([flag for part in continuous for flag in BoxUnits(part).bounded[0]], bool)
         self._observation_parts = [
             (np.uint8, None)
             if part.is_image
@@ -84,7 +105,9 @@ class Spaces:
         n_outputs = self.n_continuous + len(self.choices) * max(self.choices, default=0)
         for layout, size in ((self.observation, n_inputs), (self.action, n_outputs)):
             if size > MAX_FEATURES:
-                raise UsageError(f"The space {layout.space} needs {size:,} features; the limit is {MAX_FEATURES:,}.")
+                raise UsageError(
+                    f"The space {layout.space} needs {size:,} features; the limit is {MAX_FEATURES:,}."
+                )
             if not sum(part.size for part in layout.parts):
                 raise UsageError(f"The space {layout.space} is empty.")
 
@@ -106,24 +129,29 @@ class Spaces:
             ]
         )
 
+    def encode_into(self, targets: Sequence[np.ndarray], rollout: Sequence[np.ndarray], t: int) -> None:
+        """`encode` of one step of a rollout, with no new arrays."""
+        for index, (_, offset) in enumerate(self._observation_parts):
+            targets[index][...] = rollout[index][t] if offset is None else rollout[index][t] - offset
+
     def decode(self, action: Any, squash: bool) -> list[Any]:
         """The parts of a batch of legal actions, from a policy's vectors shaped [batch, action_size]."""
-        xp = np if isinstance(action, np.ndarray) else action.__array_namespace__()
+        xp = action.__array_namespace__()
         arrays = []
         for columns, units, part in self._action_parts:
-            array, space = action[:, columns], part.space
-            if units is None:
-                array = array.astype(np.int32) + np.ravel(part.start)
-            else:
-                if squash:
-                    array = xp.where(units.bounded, xp.tanh(array), array)
-                array = xp.minimum(xp.maximum(array * units.scale + units.shift, units.low), units.high)
-                if space.dtype.kind != "f":
-                    array = xp.round(array)
             # JAX has no 64-bit numbers unless the user turns them on.
-            dtype = space.dtype if xp is np or space.dtype.itemsize <= 4 else space.dtype.kind + "4"
-            arrays.append(array.astype(dtype).reshape(-1, *space.shape))
+            dtype = (
+                part.space.dtype
+                if xp is np or part.space.dtype.itemsize <= 4
+                else f"{part.space.dtype.kind}4"
+            )
+            arrays.append(units.apply(action[:, columns], squash, xp).astype(dtype).reshape(-1, *part.shape))
         return arrays
+
+    def decode_into(self, targets: Sequence[np.ndarray], action: np.ndarray, squash: bool) -> None:
+        """`decode` into arrays shaped [batch, size]."""
+        for index, (columns, units, _) in enumerate(self._action_parts):
+            targets[index][...] = units.apply(action[:, columns], squash, np)
 
     def require_match(self, other: "Spaces") -> None:
         """Refuse an environment whose observations or actions mean something else to this policy."""

@@ -39,6 +39,7 @@ class Tape:
         arrays = [np.ndarray(*field, memory, offset) for field, offset in zip(fields, offsets, strict=False)]
         n = len(observed)
         self.observation, self.final, self.action = arrays[:n], arrays[n : 2 * n], arrays[2 * n : -3]
+        self.flat_action = [array.reshape(n_envs, -1) for array in self.action]
         self.reward, self._costs, self.flags = arrays[-3:]
         self.cost = self._costs if costs else None
         self.terminated, self.truncated, self.valid = self.flags

@@ -33,7 +33,9 @@ class VectorPool:
         action = tape.spaces.action.join([array.copy() for array in tape.action])
         observation, reward, terminated, truncated, info = self._env.step(action)
         if np.size(reward) != tape.n_envs:
-            raise UsageError(f"The reward must be one number per environment, but has shape {np.shape(reward)}.")
+            raise UsageError(
+                f"The reward must be one number per environment, but has shape {np.shape(reward)}."
+            )
         done = np.logical_or(terminated, truncated)
         tape.valid[t] = valid
         tape.reward[t] = np.ravel(reward)

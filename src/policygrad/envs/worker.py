@@ -69,7 +69,8 @@ class Worker:
         except TimeoutError:
             self._process.kill()
             raise WorkerError(
-                f"{self._name} gave no answer for {self._timeout:g} s. If steps take that long, raise `timeout`."
+                f"{self._name} gave no answer for {self._timeout:g} s. "
+                "If steps take that long, raise the timeout setting."
             ) from None
         except ConnectionError:
             raise WorkerError(f"{self._name} exited with code {self._process.wait()}.") from None

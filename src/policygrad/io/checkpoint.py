@@ -109,14 +109,18 @@ class Checkpoint:
             if array is None or (array.shape, array.dtype) != (expected.shape, expected.dtype):
                 found = "nothing" if array is None else f"{array.dtype}{list(array.shape)}"
                 wanted = f"{expected.dtype}{list(expected.shape)}"
-                raise UsageError(f"{self.path} does not fit its settings: {name} needs {wanted}, and has {found}.")
-            return jax.random.wrap_key_data(array, dtype=like.dtype) if is_key else array
+                raise UsageError(
+                    f"{self.path} does not fit its settings: {name} needs {wanted}, and has {found}."
+                )
+            return jax.random.wrap_key_data(jax.numpy.asarray(array), dtype=like.dtype) if is_key else array
 
         return jax.tree.map_with_path(stored, template, is_leaf=_is_replay)
 
     def _fill_replay(self, name: str, like: Replay) -> Replay:
         filled = int(self.fill(f"{name}.filled", like.filled))
-        shortened = jax.tree.map(lambda rows: rows.update(shape=(min(filled, len(rows)), *rows.shape[1:])), like.rows)
+        shortened = jax.tree.map(
+            lambda rows: rows.update(shape=(min(filled, len(rows)), *rows.shape[1:])), like.rows
+        )
 
         def padded(rows: np.ndarray, whole: Any) -> np.ndarray:
             return np.pad(rows, [(0, len(whole) - len(rows))] + [(0, 0)] * (rows.ndim - 1))

@@ -22,12 +22,16 @@ def discounted_sum(terms: Array, discounts: Array) -> Array:
         total = row[0] + row[1] * later
         return total, total
 
-    return jax.lax.scan(step, jnp.zeros_like(terms[0]), (terms, discounts.astype(terms.dtype)), reverse=True)[1]
+    return jax.lax.scan(step, jnp.zeros_like(terms[0]), (terms, discounts.astype(terms.dtype)), reverse=True)[
+        1
+    ]
 
 
 def td(batch: Batch, values: Array, next_values: Array, gamma: float) -> Array:
     """delta_t = r_t + gamma U(s_{t+1}) - U(s_t). Nothing follows a termination; a truncation bootstraps."""
-    return jnp.where(batch.mask, batch.reward + gamma * jnp.where(batch.terminated, 0, next_values) - values, 0)
+    return jnp.where(
+        batch.mask, batch.reward + gamma * jnp.where(batch.terminated, 0, next_values) - values, 0
+    )
 
 
 def gae(batch: Batch, values: Array, next_values: Array, gamma: float, gae_lambda: float = 0.95) -> Array:

@@ -17,7 +17,9 @@ class Gaussian(NamedTuple):
 
     def sample(self, key: Array) -> Array:
         """mean + std * noise, which gradients pass through."""
-        return self.mean + jnp.exp(self.log_std) * jax.random.normal(key, self.mean.shape, self.mean.dtype)
+        # Drawn flat and once, or the compiler draws it again, unvectorised, wherever it is used.
+        noise = jax.lax.optimization_barrier(jax.random.normal(key, (self.mean.size,), self.mean.dtype))
+        return self.mean + jnp.exp(self.log_std) * noise.reshape(self.mean.shape)
 
     def mode(self) -> Array:
         return self.mean
@@ -91,11 +93,12 @@ class Distribution(NamedTuple):
         return self.log_probs(action).sum(-1)
 
     def entropy(self) -> Array:
-        return sum(kind.entropies().sum(-1) for kind in self.kinds)
+        return jnp.concatenate([kind.entropies() for kind in self.kinds], -1).sum(-1)
 
     def kl(self, other: "Distribution") -> Array:
         """KL(self || other)."""
-        return sum(ours.kls(theirs).sum(-1) for ours, theirs in zip(self.kinds, other.kinds, strict=True))
+        pairs = zip(self.kinds, other.kinds, strict=True)
+        return jnp.concatenate([ours.kls(theirs) for ours, theirs in pairs], -1).sum(-1)
 
 
 def log_tanh_slope(u: Array) -> Array:

@@ -28,11 +28,11 @@ def conjugate_gradient(product: Product, target: Array, iterations: int) -> Arra
     """Solve H x = target from products H v alone."""
     solved = (target @ target) * (10 * jnp.finfo(target.dtype).eps) ** 2
 
-    def unfinished(carry: tuple[Array, ...]) -> Array:
+    def unfinished(carry: tuple[Any, ...]) -> Array:
         count, _, residual, _ = carry
         return (count < iterations) & (residual @ residual > solved)
 
-    def improve(carry: tuple[Array, ...]) -> tuple[Array, ...]:
+    def improve(carry: tuple[Any, ...]) -> tuple[Any, ...]:
         count, x, residual, direction = carry
         curved = product(direction)
         curvature = direction @ curved
@@ -41,7 +41,8 @@ def conjugate_gradient(product: Product, target: Array, iterations: int) -> Arra
         following = remaining + (remaining @ remaining) / (residual @ residual) * direction
         return count + 1, x + length * direction, remaining, following
 
-    return jax.lax.while_loop(unfinished, improve, (jnp.array(0), jnp.zeros_like(target), target, target))[1]
+    start: tuple[Any, ...] = 0, jnp.zeros_like(target), target, target
+    return jax.lax.while_loop(unfinished, improve, start)[1]
 
 
 def natural_step(product: Product, gradient: Array, max_kl: float | Array, iterations: int) -> Array:
@@ -52,7 +53,9 @@ def natural_step(product: Product, gradient: Array, max_kl: float | Array, itera
     return jnp.where(jnp.isfinite(step).all(), step, 0)
 
 
-def backtrack(acceptable: Callable[[Array], Array], step: Array, tries: int, shrink: float) -> tuple[Array, Array]:
+def backtrack(
+    acceptable: Callable[[Array], Array], step: Array, tries: int, shrink: float
+) -> tuple[Array, Array]:
     """The first acceptable of step * shrink^j for j < tries, or zero; and how many were rejected."""
 
     def attempt(carry: tuple[Array, Array]) -> tuple[Array, Array]:

@@ -43,7 +43,9 @@ class QCritics(eqx.Module):
 
         def create(key: Array) -> Network:
             extra = spaces.n_continuous
-            return Network(spaces, architecture, n_outputs, key, gain=0.1, n_extra_inputs=extra, layer_norm=layer_norm)
+            return Network(
+                spaces, architecture, n_outputs, key, gain=0.1, n_extra_inputs=extra, layer_norm=layer_norm
+            )
 
         self.networks = jax.vmap(create)(jax.random.split(key, count))
         self.spaces, self.squash = spaces, architecture.squash
@@ -51,7 +53,9 @@ class QCritics(eqx.Module):
     def table(self, inputs: Inputs, continuous: Array | None) -> Array:
         """[critic, ..., factor, choice]. Q is the sum of the chosen entries; with no factors there is one."""
         if continuous is not None and self.spaces.n_continuous:
-            inputs = inputs._replace(vector=jnp.concatenate([inputs.vector, self._as_applied(continuous)], -1))
+            inputs = inputs._replace(
+                vector=jnp.concatenate([inputs.vector, self._as_applied(continuous)], -1)
+            )
         outputs = jax.vmap(lambda network: network(inputs))(self.networks)
         return outputs.reshape(*outputs.shape[:-1], max(len(self.spaces.choices), 1), -1)
 

@@ -28,7 +28,7 @@ class AbstractPolicy(eqx.Module):
     squash: eqx.AbstractVar[bool]
 
     @abc.abstractmethod
-    def initial_memory(self, columns: Array) -> Array | None:
+    def initial_memory(self, columns: Any) -> Array | None:
         """The memory of the environments that fill these columns of a batch."""
 
     @abc.abstractmethod
@@ -55,7 +55,9 @@ class Actor(eqx.Module):
         network = Network(spaces, architecture, n_outputs, key, gain=0.01)
         log_std = jnp.full(n, architecture.log_std_init, "float32")
         if dependent:
-            network = eqx.tree_at(lambda it: it.head.bias, network, network.head.bias.at[n : 2 * n].set(log_std))
+            network = eqx.tree_at(
+                lambda it: it.head.bias, network, network.head.bias.at[n : 2 * n].set(log_std)
+            )
         head = Linear(network.width, 1, key, gain=0) if value_head else None
         return cls(network, None if dependent or not n else log_std, head, n, spaces.choices)
 
@@ -65,7 +67,9 @@ class Actor(eqx.Module):
     def distribution(self, outputs: Array, legal: Array | None) -> Distribution:
         gaussian = categorical = None
         if n := self.n_continuous:
-            log_std = jnp.clip(outputs[..., n : 2 * n], *LOG_STD_RANGE) if self.log_std is None else self.log_std
+            log_std = (
+                jnp.clip(outputs[..., n : 2 * n], *LOG_STD_RANGE) if self.log_std is None else self.log_std
+            )
             gaussian = Gaussian(outputs[..., :n], jnp.broadcast_to(log_std, (*outputs.shape[:-1], n)))
         if self.choices:
             # Factors with fewer choices are padded to a rectangle with impossible ones.
@@ -88,13 +92,14 @@ class Policy(AbstractPolicy):
     def create(cls, spaces: Spaces, architecture: Architecture, key: Array, value_head: bool = False) -> Self:
         size = sum(part.size for part in spaces.measured)
         moments = Moments.empty((size,)) if architecture.normalize_observations and size else None
-        return cls(Actor.create(spaces, architecture, key, value_head), moments, spaces, architecture.squash)
+        actor = Actor.create(spaces, architecture, key, value_head)
+        return cls(actor=actor, moments=moments, spaces=spaces, squash=architecture.squash)
 
     def inputs(self, observation: Observation, start: Any = None, memory: Any = None) -> Inputs:
         inputs = prepare(self.spaces, observation, self.moments)
         return inputs if memory is None else inputs._replace(start=start, memory=memory)
 
-    def initial_memory(self, columns: Array) -> Array | None:
+    def initial_memory(self, columns: Any) -> Array | None:
         network = self.actor.network
         return None if network.gru is None else jnp.zeros((len(columns), network.width), "float32")
 

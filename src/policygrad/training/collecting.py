@@ -37,7 +37,9 @@ def open_collector(
         shape = {"n_steps": plan.n_steps, "n_envs": plan.n_envs}
         pool = Pool(source, **shape, costs=plan.costs, autoreset=autoreset, workers=workers, timeout=timeout)
     elif isinstance(source, Vector):
-        pool = VectorPool(source.env, Tape(source.spaces, plan.n_steps, plan.n_envs, plan.costs, bytearray), autoreset)
+        pool = VectorPool(
+            source.env, Tape(source.spaces, plan.n_steps, plan.n_envs, plan.costs, bytearray), autoreset
+        )
     else:
         rollout = Rollout(source.env, plan.n_steps, plan.costs, autoreset, deterministic)
         return contextlib.closing(CompiledCollector(rollout, plan.n_envs))

@@ -20,6 +20,8 @@ from policygrad.training.collector import Collector
 from policygrad.training.episodes import Tally
 from policygrad.training.faults import NO_FAULT, first_fault, raise_fault
 
+FEW_ENVS = 64
+
 
 class Episode(NamedTuple):
     """Where each environment stands."""
@@ -46,7 +48,9 @@ class Rollout(NamedTuple):
     autoreset: bool
     deterministic: bool
 
-    def start(self, policy: AbstractPolicy, seeds: Array, running: Array, columns: Array, stream: Array) -> Carry:
+    def start(
+        self, policy: AbstractPolicy, seeds: Array, running: Array, columns: Array, stream: Array
+    ) -> Carry:
         streams, keys = jax.vmap(runtime.advance)(jnp.stack([seeds, jnp.zeros_like(seeds)], -1))
         return Carry(self._reset(policy, keys), running, policy.initial_memory(columns), streams, stream)
 
@@ -57,7 +61,9 @@ class Rollout(NamedTuple):
             jax.random.split(policy_key, self.n_steps),
             jax.vmap(lambda key: jax.random.split(key, (self.n_steps, 2)), out_axes=2)(env_keys),
         )
-        (episode, running, memory), batch = jax.lax.scan(functools.partial(self._step, policy), carry[:3], keys)
+        (episode, running, memory), batch = jax.lax.scan(
+            functools.partial(self._step, policy), carry[:3], keys
+        )
         return Carry(episode, running, memory, env_streams, policy_stream), batch
 
     def _step(self, policy: AbstractPolicy, carry: Any, keys: Any) -> tuple[Any, Batch]:
@@ -65,7 +71,9 @@ class Rollout(NamedTuple):
         spaces, start = policy.spaces, episode.length == 0
         action, next_memory = policy.act(memory, episode.observation, start, policy_key, self.deterministic)
         legal_action = spaces.action.join(spaces.decode(action, policy.squash))
-        state, raw, reward, terminated, truncated, info = jax.vmap(self.env.step)(episode.state, legal_action, step_keys)
+        state, raw, reward, terminated, truncated, info = jax.vmap(self.env.step)(
+            episode.state, legal_action, step_keys
+        )
         following = Episode(state, spaces.encode(spaces.observation.split(raw)), episode.length + 1)
         terminated, truncated = (_numbers(flag, "end flag").astype(bool) for flag in (terminated, truncated))
         if self.env.max_episode_steps:
@@ -100,12 +108,14 @@ def _choose(condition: Array, if_true: Any, if_false: Any) -> Any:
 
 def _numbers(values: Array, field: str) -> Array:
     if values.size != len(values):
-        raise UsageError(f"The environment's {field} must be one number, but it has shape {values.shape[1:]}.")
+        raise UsageError(
+            f"The environment's {field} must be one number, but it has shape {values.shape[1:]}."
+        )
     return values.ravel().astype("float32")
 
 
 @functools.lru_cache(PROGRAMS_KEPT)
-def _programs(rollout: Rollout, structure: Any) -> tuple[Any, Any]:
+def _programs(rollout: Rollout, structure: Any, n_envs: int) -> tuple[Any, Any]:
     def start(leaves: list[Any], *arguments: Any) -> Carry:
         return rollout.start(structure.unflatten(leaves), *arguments)
 
@@ -113,7 +123,7 @@ def _programs(rollout: Rollout, structure: Any) -> tuple[Any, Any]:
         carry, batch = rollout.run(structure.unflatten(leaves), carry)
         return carry, batch, Tally.of(batch), first_fault(batch, jnp)
 
-    return runtime.jit(start, keep_unused=True), runtime.jit(run)
+    return runtime.jit(start, keep_unused=True), runtime.jit(run, threads=n_envs > FEW_ENVS)
 
 
 class CompiledCollector(Collector):
@@ -129,11 +139,13 @@ class CompiledCollector(Collector):
 
     def started(self, policy: FlatPolicy) -> Carry:
         if self.carry is None:
-            self.carry = _programs(self.rollout, policy.structure)[0](policy.leaves, *self._start)
+            self.carry = _programs(self.rollout, policy.structure, self.n_envs)[0](
+                policy.leaves, *self._start
+            )
         return self.carry
 
     def collect(self, policy: FlatPolicy) -> tuple[Batch, Tally]:
-        run = _programs(self.rollout, policy.structure)[1]
+        run = _programs(self.rollout, policy.structure, self.n_envs)[1]
         self.carry, batch, tally, fault = run(policy.leaves, self.started(policy))
         self.count_rollouts(1, int(fault))
         return batch, Tally(*jax.tree.map(np.asarray, tuple(tally)))

@@ -21,7 +21,11 @@ def learning_device(choice: str | None, algorithm: Algorithm, source: Source, pl
             raise UsageError(f"JAX has no {choice!r} device here. It has {jax.devices()}.") from None
     product = getattr(algorithm, "batch_size", 1) * max(algorithm.hidden, default=0) ** 2
     many_envs = isinstance(source, Compiled) and plan.n_envs >= MANY_COMPILED_ENVS
-    return jax.devices()[0] if many_envs or source.spaces.has_images or product >= LARGE_PRODUCT else runtime.cpu()
+    return (
+        jax.devices()[0]
+        if many_envs or source.spaces.has_images or product >= LARGE_PRODUCT
+        else runtime.cpu()
+    )
 
 
 def acting_device(source: Source, learning: Any) -> Any:

@@ -24,7 +24,9 @@ class Tally(NamedTuple):
 
     @classmethod
     def join(cls, tallies: Sequence["Tally"]) -> "Tally":
-        return cls(*(None if rows[0] is None else np.concatenate(rows) for rows in zip(*tallies, strict=True)))
+        return cls(
+            *(None if rows[0] is None else np.concatenate(rows) for rows in zip(*tallies, strict=True))
+        )
 
 
 class Episodes:

@@ -42,7 +42,13 @@ class Evaluation:
 
 
 def play(
-    policy: AbstractPolicy, env: EnvLike, episodes: int, seed: int, deterministic: bool, max_steps: int, costs: bool
+    policy: AbstractPolicy,
+    env: EnvLike,
+    episodes: int,
+    seed: int,
+    deterministic: bool,
+    max_steps: int,
+    costs: bool,
 ) -> Iterator[tuple[int, Batch, Tally]]:
     """Pieces of `episodes` episodes, one to a column, with the number of the episode in the first column.
 
@@ -68,7 +74,13 @@ def play(
 
 
 def evaluate_policy(
-    policy: AbstractPolicy, env: EnvLike, episodes: int, seed: int, deterministic: bool, max_steps: int, costs: bool
+    policy: AbstractPolicy,
+    env: EnvLike,
+    episodes: int,
+    seed: int,
+    deterministic: bool,
+    max_steps: int,
+    costs: bool,
 ) -> Evaluation:
     totals = np.zeros((4, episodes))
     for first, _, tally in play(policy, env, episodes, seed, deterministic, max_steps, costs):
@@ -79,6 +91,6 @@ def evaluate_policy(
     returns, episode_costs, ended, lengths = totals
     capped = episodes - int(ended.sum())
     if capped:
-        message = f"{capped} of {episodes} episodes had not ended after {max_steps:,} steps (max_steps), and were stopped."
+        message = f"{capped} of {episodes} episodes had not ended, and were stopped at {max_steps=:,}."
         warnings.warn(message, stacklevel=3)
     return Evaluation(returns, lengths.astype(int), capped, episode_costs if costs else None)

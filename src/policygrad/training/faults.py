@@ -15,7 +15,9 @@ def first_fault(batch: Batch, xp: Any) -> Any:
 
     def faulty(field: Any) -> Any:
         arrays = field if isinstance(field, tuple) else [] if field is None else [field]
-        flags = [~xp.isfinite(array).reshape(*shape, -1).all(-1) for array in arrays if array.dtype.kind == "f"]
+        flags = [
+            ~xp.isfinite(array).reshape(*shape, -1).all(-1) for array in arrays if array.dtype.kind == "f"
+        ]
         return xp.stack([xp.zeros(shape, bool), *flags]).any(0)
 
     faults = xp.stack([faulty(getattr(batch, name)) for name in FIELDS], -1).ravel()
@@ -28,7 +30,9 @@ def raise_fault(fault: int, n_envs: int, steps_before: int) -> NoReturn:
     row, env = divmod(cell, n_envs)
     name, step = FIELDS[field], steps_before + row + 1
     if name == "action":
-        raise UsageError(f"The policy's action at step {step} is not finite. Training diverged: lower the learning rate.")
+        raise UsageError(
+            f"The policy's action at step {step} is not finite. Training diverged: lower the learning rate."
+        )
     when = f"from the reset before step {step}" if name == "observation" else f"at step {step}"
     raise UsageError(
         f"Environment {env} returned NaN or infinity in its {name.removeprefix('next_')} {when}. "

@@ -12,7 +12,7 @@ from policygrad.batch import Batch
 from policygrad.envs.pool import Pool
 from policygrad.envs.spaces import Spaces
 from policygrad.envs.vector import VectorPool
-from policygrad.training.acting import FlatPolicy, act_program
+from policygrad.training.acting import FlatPolicy, Window, act_program
 from policygrad.training.collector import Collector
 from policygrad.training.episodes import Tally
 from policygrad.training.faults import NO_FAULT, first_fault, raise_fault
@@ -23,11 +23,15 @@ class HostCollector(Collector):
         self._pool, self._tape = pool, pool.tape
         self.n_steps, self.n_envs = pool.tape.n_steps, pool.tape.n_envs
         self._autoreset, self._deterministic, self._device = autoreset, deterministic, device
+        self._memory: Any = None
+        self._key = Window((2,), np.uint32, device)
+        parts = zip(pool.tape.observation, pool.tape.spaces.observation_dtypes, strict=True)
+        self._windows = [Window(rows.shape[1:], dtype, device) for rows, dtype in parts]
 
     def reset(self, seeds: Sequence[int], first_column: int = 0) -> None:
         self._tape.clear()
         self._pool.reset(seeds)
-        self._stream = jax.device_put(runtime.key_data(*seeds), self._device)
+        self._key.array[:] = runtime.key_data(*seeds)
         self._first_column, self._steps = first_column, 0
         self._start = np.ones(self.n_envs, bool)
 
@@ -42,18 +46,24 @@ class HostCollector(Collector):
             leaves = jax.device_put(leaves, self._device)
         tape.flags[:] = False
         actions = np.zeros((self.n_steps, self.n_envs, spaces.action_size), np.float32)
-        memories = None if self._memory is None else np.zeros((self.n_steps, *self._memory.shape), self._memory.dtype)
-        start = None
+        memories = (
+            None
+            if self._memory is None
+            else np.zeros((self.n_steps, *self._memory.shape), self._memory.dtype)
+        )
+        observation = [window.array for window in self._windows]
+        key, argument = self._key.argument, tuple(window.argument for window in self._windows)
+        counter, start = self._key.array.data.cast("B").cast("Q"), None  # Philox keys may simply be counted
         for t in range(self.n_steps):
-            observation = spaces.encode([array[t] for array in tape.observation])
+            spaces.encode_into(observation, tape.observation, t)
+            counter[0] += 1
             if memories is not None:
                 memories[t], start = self._memory, self._starts_after(t - 1) if t else self._start
-            action, self._stream, self._memory = self._act(leaves, self._stream, self._memory, observation, start)
+            action, self._memory = self._act(leaves, key, self._memory, argument, start)
             actions[t] = action = np.asarray(action)
             if not _is_finite(action, *observation):  # an environment is never handed such an action
                 self._require_finite(self._batch(actions, memories))
-            for index, part in enumerate(spaces.decode(action, self._squash)):
-                tape.action[index][...] = part
+            spaces.decode_into(tape.flat_action, action, self._squash)
             self._pool.step(t)
             if not self._autoreset and self._starts_after(t).all():
                 break
@@ -70,7 +80,9 @@ class HostCollector(Collector):
         whole = policy.whole()
         self._spaces, self._squash = whole.spaces, whole.squash
         self._act = act_program(policy.structure, self._deterministic)
-        self._memory = jax.device_put(whole.initial_memory(self._first_column + np.arange(self.n_envs)), self._device)
+        self._memory = jax.device_put(
+            whole.initial_memory(self._first_column + np.arange(self.n_envs)), self._device
+        )
 
     def _starts_after(self, rows: Any) -> np.ndarray:
         terminated, truncated, valid = self._tape.flags[:, rows]
@@ -84,11 +96,18 @@ class HostCollector(Collector):
         done = terminated | truncated
         if done.any():
             following = [array.copy() for array in following]
-            for array, final in zip(following, self._spaces.encode([a[done] for a in tape.final]), strict=True):
+            for array, final in zip(
+                following, self._spaces.encode([a[done] for a in tape.final]), strict=True
+            ):
                 array[done] = final
         start = np.concatenate([self._start[None], (done | ~mask)[:-1]])
         cost = None if tape.cost is None else tape.cost.astype(np.float32)
-        fields: Any = tuple(array[:-1] for array in observed), actions, tape.reward.astype(np.float32), tuple(following)
+        fields: Any = (
+            tuple(array[:-1] for array in observed),
+            actions,
+            tape.reward.astype(np.float32),
+            tuple(following),
+        )
         return Batch._make((*fields, terminated, truncated, start, mask, cost, memories))
 
     def _require_finite(self, batch: Batch) -> None:

@@ -20,7 +20,9 @@ class Shield:
             for number in (signal.SIGINT, signal.SIGTERM):
                 handler = signal.getsignal(number)
                 if callable(handler) and threading.current_thread() is threading.main_thread():
-                    signal.signal(number, lambda *arguments, handler=handler: self._handle(handler, *arguments))
+                    signal.signal(
+                        number, lambda *arguments, handler=handler: self._handle(handler, *arguments)
+                    )
                     stack.callback(signal.signal, number, handler)
             yield
 

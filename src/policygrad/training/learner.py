@@ -32,9 +32,10 @@ def unpack(packed: Packed) -> dict[str, float]:
 
 class Learner:
     def __init__(self, algorithm: Algorithm, learned: Learned, two_threads: bool) -> None:
-        self._leaves, self._structure = jax.tree.flatten(learned)
+        self._leaves = jax.tree.leaves(learned)
+        self._structure: Any = jax.tree.structure(learned)
         self._algorithm = algorithm
-        self._policy_structure = jax.tree.structure(learned.state.policy)
+        self._policy_structure: Any = jax.tree.structure(learned.state.policy)
         self._programs = _programs(algorithm, self._structure)
         self._thread = ThreadPoolExecutor(1, "critic") if two_threads else None
         self._traced = False
@@ -62,14 +63,18 @@ class Learner:
         self._leaves = leaves
         return metrics
 
-    def collect_and_update(self, collector: CompiledCollector, rounds: int, most: int) -> tuple[Tally, Packed]:
+    def collect_and_update(
+        self, collector: CompiledCollector, rounds: int, most: int
+    ) -> tuple[Tally, Packed]:
         """Several rollouts and their updates in one compiled loop."""
         loop = _loop_program(self._algorithm, self._structure, collector.rollout, most)
         done, fault, self._leaves, collector.carry, tallies, metrics = loop(
             self._leaves, collector.started(self.policy), rounds
         )
         collector.count_rollouts(int(done), int(fault))
-        return jax.tree.map(lambda rows: np.asarray(rows)[:rounds].reshape(-1, collector.n_envs), tallies), metrics
+        return jax.tree.map(
+            lambda rows: np.asarray(rows)[:rounds].reshape(-1, collector.n_envs), tallies
+        ), metrics
 
     def close(self) -> None:
         if self._thread is not None:
@@ -125,7 +130,9 @@ def _loop_program(algorithm: Algorithm, structure: Any, rollout: Rollout, most: 
 
     def loop(leaves: list[Any], carry: Any, rounds: Any) -> tuple[Any, ...]:
         batch = jax.eval_shape(collect, leaves, carry)[1]
-        tallies = jax.tree.map(lambda row: jnp.zeros((most, *row.shape), row.dtype), jax.eval_shape(Tally.of, batch))
+        tallies = jax.tree.map(
+            lambda row: jnp.zeros((most, *row.shape), row.dtype), jax.eval_shape(Tally.of, batch)
+        )
         metrics = jax.tree.map(jnp.zeros_like, jax.eval_shape(update, leaves, batch)[1])
         start = 0, NO_FAULT, leaves, carry, tallies, metrics
         return jax.lax.while_loop(lambda it: (it[0] < rounds) & (it[1] == NO_FAULT), one_round, start)

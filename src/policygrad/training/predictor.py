@@ -1,5 +1,6 @@
 """From raw observations to legal actions, for callers who step their own environment."""
 
+import itertools
 from typing import Any
 
 import jax
@@ -19,7 +20,7 @@ class Predictor:
         self._policy = policy
         self._leaves, structure = FlatPolicy.of(jax.device_put(policy, runtime.cpu()))
         self._programs = [act_program(structure, deterministic) for deterministic in (False, True)]
-        self._stream = jax.device_put(runtime.key_data(Stream.PREDICT, seed, steps), runtime.cpu())
+        self._stream = itertools.count(runtime.key_data(Stream.PREDICT, seed, steps).view(np.uint64).item())
         self._remembers = policy.initial_memory(np.arange(1)) is not None
 
     def __call__(self, observation: Any, memory: Any, start: Any, deterministic: bool) -> tuple[Any, Any]:
@@ -31,8 +32,9 @@ class Predictor:
             start = np.broadcast_to(np.asarray(False if start is None else start, bool), count)
         else:
             memory = start = None
-        action, self._stream, memory = self._programs[bool(deterministic)](
-            self._leaves, self._stream, memory, spaces.encode(arrays), start
+        key = np.array([next(self._stream)], np.uint64).view(np.uint32)
+        action, memory = self._programs[bool(deterministic)](
+            self._leaves, key, memory, spaces.encode(arrays), start
         )
         parts = spaces.decode(np.asarray(action), self._policy.squash)
         action = spaces.action.unbatch(parts)[0] if single else spaces.action.join(parts)

@@ -27,7 +27,9 @@ def showing_progress(goal: int) -> Iterator[Callable[[Mapping[str, float]], None
         from rich.console import Console
         from rich.progress import BarColumn, Progress
 
-        with Progress(BarColumn(20), "{task.description}", console=Console(stderr=True), refresh_per_second=4) as bar:
+        with Progress(
+            BarColumn(20), "{task.description}", console=Console(stderr=True), refresh_per_second=4
+        ) as bar:
             task = bar.add_task("compiling", total=goal)
             yield lambda metrics: bar.update(task, completed=metrics["steps"], description=describe(metrics))
         return

@@ -80,7 +80,9 @@ class Trainer:
             )
             self._restart()
             init = initialiser(algorithm, spaces or self.collector.anchored(source.spaces), plan)
-            bits = jax.device_put([runtime.key_data(s, seed) for s in (Stream.WEIGHTS, Stream.UPDATES)], self.device)
+            bits = jax.device_put(
+                [runtime.key_data(s, seed) for s in (Stream.WEIGHTS, Stream.UPDATES)], self.device
+            )
             template = jax.eval_shape(init, *bits)
             _require_memory(template, self.device)
             learned = init(*bits) if restore is None else jax.device_put(restore(template), self.device)
@@ -88,7 +90,9 @@ class Trainer:
             self._rollout_size = plan.n_steps * (plan.episodes or plan.n_envs)
             large = self._rollout_size >= ITERATION_STEPS
             two_threads = algorithm.critic_is_independent and large and self.device.platform == "cpu"
-            self._one_loop = isinstance(self.collector, CompiledCollector) and not (two_threads or plan.episodes)
+            self._one_loop = isinstance(self.collector, CompiledCollector) and not (
+                two_threads or plan.episodes
+            )
             self.learner = stack.enter_context(contextlib.closing(Learner(algorithm, learned, two_threads)))
             self.close = stack.pop_all().close
 
@@ -132,7 +136,9 @@ class Trainer:
 
     def _loop(self, goal: int, tallies: list[Tally]) -> Packed:
         assert isinstance(self.collector, CompiledCollector)
-        rounds, most = (math.ceil(steps / self._rollout_size) for steps in (goal - self.counts.steps, ITERATION_STEPS))
+        rounds, most = (
+            math.ceil(steps / self._rollout_size) for steps in (goal - self.counts.steps, ITERATION_STEPS)
+        )
         with self._shield:
             self._cut_short = True
             tally, packed = self.learner.collect_and_update(self.collector, rounds, most)
@@ -182,6 +188,6 @@ def _require_memory(template: Learned, device: Any) -> None:
     free = (device.memory_stats() or {}).get("bytes_limit") or psutil.virtual_memory().available
     if needed > free:
         raise UsageError(
-            f"The replay and the networks need {needed / 1e9:,.1f} GB, and {free / 1e9:,.1f} GB of memory is free. "
-            "Lower buffer_size or hidden."
+            f"The replay and the networks need {needed / 1e9:,.1f} GB, "
+            f"and {free / 1e9:,.1f} GB of memory is free. Lower buffer_size or hidden."
         )

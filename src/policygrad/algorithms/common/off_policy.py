@@ -85,7 +85,9 @@ class OffPolicy(Algorithm):
 
     def plan(self, spaces: Spaces, n_envs: int | None, time_limit: int | None) -> Plan:
         if self.recurrent:
-            raise UsageError(f"{type(self).__name__} replays single steps, so it cannot be recurrent. Use PPO.")
+            raise UsageError(
+                f"{type(self).__name__} replays single steps, so it cannot be recurrent. Use PPO."
+            )
         n_envs = n_envs or 1
         return Plan(n_envs, self.n_steps or max(ROLLOUT // n_envs, 1))
 
@@ -128,7 +130,9 @@ class OffPolicy(Algorithm):
         )
         return State(policy.with_actor(actor), carry, critics, replay, rewards, steps, due % 1), metrics
 
-    def fit_critics(self, critics: Critics, samples: Samples, targets: Array, decay: Array) -> tuple[Critics, Array]:
+    def fit_critics(
+        self, critics: Critics, samples: Samples, targets: Array, decay: Array
+    ) -> tuple[Critics, Array]:
         def loss(online: QCritics) -> Array:
             return samples.mean(((online(samples.inputs, samples.action) - targets) ** 2).mean(0))
 

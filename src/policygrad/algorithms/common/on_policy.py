@@ -59,7 +59,9 @@ class OnPolicy(Algorithm):
     critic_learning_rate: Positive = setting(1e-3, "Adam's step size for the critic.")
     max_grad_norm: Positive | None = setting(0.5, "Longest gradient that Adam is given.")
     ent_coef: NonNegative = setting(0.0, "Weight of the entropy bonus.")
-    advantage: Literal["gae", "td", "n-step", "monte-carlo"] | Estimator = setting("gae", "Advantage estimator.")
+    advantage: Literal["gae", "td", "n-step", "monte-carlo"] | Estimator = setting(
+        "gae", "Advantage estimator."
+    )
     gae_lambda: Fraction = setting(0.95, "GAE's trade of bias (0) for variance (1).")
     n_step: Count = setting(5, "Rewards that the n-step advantage sums before it bootstraps.")
 

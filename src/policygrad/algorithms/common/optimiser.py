@@ -16,7 +16,9 @@ SEQUENCE_LENGTH = 16
 class Optimiser:
     """Adam, or the user's own, after an optional clip of the gradient's norm."""
 
-    def __init__(self, rate: float | Array, max_grad_norm: float | None, make: Callable[..., Any] | None) -> None:
+    def __init__(
+        self, rate: float | Array, max_grad_norm: float | None, make: Callable[..., Any] | None
+    ) -> None:
         clip = optax.identity() if max_grad_norm is None else optax.clip_by_global_norm(max_grad_norm)
         if make is None:  # Adam over one flat vector is one fused loop, and compiles in half the time
             self._transform = optax.flatten(optax.chain(clip, optax.adam(rate)))

@@ -67,7 +67,10 @@ class ValueCritic(NamedTuple):
         now, following, after = state_values(network, head, inputs, policy.inputs(batch.next_observation))
         last_memory = None
         if self.memory is not None and after is not None:
-            inputs, last_memory = inputs._replace(memory=jnp.concatenate([self.memory[None], after[:-1]])), after[-1]
+            inputs, last_memory = (
+                inputs._replace(memory=jnp.concatenate([self.memory[None], after[:-1]])),
+                after[-1],
+            )
         return Values(self.scale.restore(now), self.scale.restore(following), inputs, last_memory)
 
     def rescaled(self, returns: Array, mask: Array) -> "ValueCritic":

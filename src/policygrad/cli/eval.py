@@ -1,0 +1,34 @@
+import json
+from collections.abc import Sequence
+from pathlib import Path
+
+from policygrad.cli.parser import Parser, environment
+
+
+def run(parser: Parser, arguments: Sequence[str]) -> None:
+    parser.add_argument("path", metavar="RUN", type=Path, help="A run folder or a checkpoint.")
+    parser.add_argument("--env", type=environment, help="The environment. By default the run's own.")
+    parser.add_argument("--episodes", default=20, metavar="N", help="[%(default)s]")
+    parser.add_argument("--seed", default=0, metavar="N", help="Seed of the episodes. [%(default)s]")
+    parser.add_argument(
+        "--max-steps", default=100_000, metavar="N", help="Stop an episode here. [%(default)s]"
+    )
+    parser.add_argument(
+        "--stochastic", action="store_true", help="Sample actions instead of taking the likeliest."
+    )
+    parser.add_argument("--json", action="store_true", help="Print mean, std, returns and lengths as JSON.")
+    flags = parser.parse(arguments)
+
+    from policygrad.agent import evaluate, load
+    from policygrad.io.checkpoint import Checkpoint
+    from policygrad.runs import stored_env
+
+    saved = Checkpoint.read(flags["path"])
+    env = flags["env"] or stored_env(saved)
+    options = {"deterministic": not flags["stochastic"], "max_steps": flags["max_steps"]}
+    result = evaluate(load(saved), env, flags["episodes"], flags["seed"], **options)
+    if flags["json"]:
+        episodes = {"returns": result.returns.tolist(), "lengths": result.lengths.tolist()}
+        print(json.dumps({"mean": result.mean, "std": result.std, **episodes, "capped": result.capped}))
+    else:
+        print(f"Mean return {result}")

@@ -1,0 +1,59 @@
+"""Argument parsing that commands share: flags made from settings, and errors that name the fix."""
+
+import argparse
+import sys
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+from typing import Any, NoReturn
+
+from policygrad.errors import UsageError, suggest
+from policygrad.settings import Settings, choices_of
+
+
+class Parser(argparse.ArgumentParser):
+    def __init__(self, prog: str, description: str) -> None:
+        super().__init__(prog, description=description, allow_abbrev=False)
+
+    def add_settings(self, kind: type[Settings], title: str, only: Iterable[str] | None = None) -> None:
+        """A flag for each field. Only those that the user types appear in the result."""
+        group = self.add_argument_group(title)
+        for name in only or kind.describe():
+            field = kind.describe()[name]
+            if field.kind is type(None):  # takes only Python code
+                continue
+            choices = choices_of(field.kind)
+            shape: dict[str, Any] = {"metavar": "{" + ",".join(choices) + "}" if choices else "X"}
+            default = field.default
+            if field.kind is bool:
+                shape = {"action": argparse.BooleanOptionalAction}
+            elif isinstance(default, tuple):
+                shape, default = {"nargs": "*", "metavar": "N"}, " ".join(map(str, default))
+            note = "" if default is None else f" [{default}]"
+            flag, text = f"--{name.replace('_', '-')}", (field.help + note).replace("%", "%%")
+            group.add_argument(flag, default=argparse.SUPPRESS, help=text, **shape)
+
+    def parse(self, arguments: Sequence[str]) -> dict[str, Any]:
+        namespace, unknown = self.parse_known_args([_with_dashes(word) for word in arguments])
+        for word in unknown:
+            if word.startswith("--"):
+                flag = word.partition("=")[0]
+                raise UsageError(f"There is no flag {flag}. {suggest(flag, self._option_string_actions)}")
+            self.error(f"unexpected argument {word!r}")
+        return vars(namespace)
+
+    def error(self, message: str) -> NoReturn:
+        raise UsageError(f"{message}. See: {self.prog} --help")
+
+
+def _with_dashes(word: str) -> str:
+    flag, equals, value = word.partition("=")
+    return flag.replace("_", "-") + equals + value if word.startswith("--") else word
+
+
+def environment(name: str) -> str:
+    """An environment that the user typed. Its module may be in the current folder."""
+    from policygrad.envs.source import names_a_module
+
+    if names_a_module(name):
+        sys.path.append(str(Path.cwd()))
+    return name

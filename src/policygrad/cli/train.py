@@ -1,0 +1,47 @@
+import itertools
+import re
+from collections.abc import Sequence
+from pathlib import Path
+
+from policygrad.algorithms import ALGORITHMS, algorithm_named
+from policygrad.cli.parser import Parser, environment
+from policygrad.errors import UsageError
+from policygrad.io.config import RunSettings, divide, read_toml
+
+
+def run(parser: Parser, arguments: Sequence[str]) -> None:
+    parser.usage = "%(prog)s ALGO ENV [flags]"
+    parser.epilog = "For an algorithm's own flags: policygrad train ALGO --help"
+    parser.add_argument("algorithm", metavar="ALGO", help=", ".join(ALGORITHMS))
+    parser.add_argument(
+        "env", metavar="ENV", type=environment, help="A Gymnasium id, module:Id-v0 or jax:Id-v0."
+    )
+    parser.add_argument("--out", type=Path, metavar="RUN", help="The run folder. [runs/ALGO-ENV]")
+    parser.add_argument("--config", type=Path, metavar="F.toml", help="Settings, which flags override.")
+    parser.add_settings(RunSettings, "the run")
+    # The algorithm decides which flags exist, so it is found before they are parsed.
+    named = [word for word in arguments if word.lower() in ALGORITHMS]
+    if first := [word for word in arguments[:1] if not word.startswith("-")] or named:
+        kind = algorithm_named(first[0])
+        parser.add_settings(kind, kind.__name__)
+    flags = parser.parse(arguments)
+    name, env, out, config = (flags.pop(key) for key in ("algorithm", "env", "out", "config"))
+
+    kind = algorithm_named(name)
+    written = read_toml(config) if config else {}
+    written.pop("env", None)
+    if algorithm_named(str(meant := written.pop("algorithm", name))) is not kind:
+        raise UsageError(f"{config} holds settings for {meant}, not {name}.")
+    settings, algorithm = divide(written | flags, RunSettings, kind)
+
+    from policygrad.runs import train
+
+    out = out or _free_folder(f"{name}-{env}")
+    agent = train(algorithm, env, out, **settings.to_dict())
+    print(f"Saved {agent.steps:,} steps of training in {out}")
+
+
+def _free_folder(name: str) -> Path:
+    stem = re.sub(r"[^\w.-]", "-", name)
+    folders = (Path("runs", f"{stem}-{number}" if number > 1 else stem) for number in itertools.count(1))
+    return next(folder for folder in folders if not folder.exists())

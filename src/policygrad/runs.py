@@ -1,0 +1,188 @@
+"""Run folders: training that keeps its settings, metrics and latest checkpoint on disk."""
+
+import contextlib
+import dataclasses
+import math
+import os
+import shlex
+import signal
+import sys
+import threading
+import time
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+from typing import Any
+
+import filelock
+import jax
+import numpy as np
+
+from policygrad.agent import Agent, Callback, evaluate, load
+from policygrad.algorithms import name_of
+from policygrad.algorithms.common.base import Algorithm
+from policygrad.envs.source import EnvLike, names_a_module
+from policygrad.errors import UsageError, require
+from policygrad.io import checkpoint, metrics
+from policygrad.io.checkpoint import Checkpoint
+from policygrad.io.config import RunSettings, read_toml, write_toml
+from policygrad.settings import Count, checked
+
+CONFIG_NAME = "config.toml"
+
+
+class EvaluateEvery:
+    """A callback that adds `eval_return` to the metrics, every `steps` steps."""
+
+    def __init__(self, env: EnvLike, steps: int, episodes: int = 10) -> None:
+        self._env, self._episodes = env, checked("episodes", episodes, Count)
+        self._every = checked("steps", steps, Count)
+        self._last_steps = 0
+
+    def __call__(self, agent: Agent, metrics: dict[str, float]) -> None:
+        due = agent.steps // self._every > self._last_steps // self._every
+        metrics["eval_return"] = (
+            evaluate(agent, self._env, self._episodes, agent.seed).mean if due else math.nan
+        )
+        self._last_steps = agent.steps
+
+
+def train(
+    algorithm: Algorithm,
+    env: EnvLike,
+    out: str | os.PathLike[str],
+    *,
+    callbacks: Iterable[Callback] = (),
+    progress: bool = True,
+    **settings: Any,
+) -> Agent:
+    """Train into the run folder `out`. `settings` are those of `RunSettings`, such as `steps` and `seed`."""
+    run, folder = RunSettings.from_dict(settings), Path(out)
+    require_no_run(folder)
+    with Agent(algorithm, env, run.seed, progress=progress, **_options(run)) as agent:
+        _learn_into(folder, agent, env, run, callbacks, is_new=True)
+    return agent
+
+
+def resume(
+    path: str | os.PathLike[str],
+    steps: int | None = None,
+    env: EnvLike | None = None,
+    *,
+    algorithm: Algorithm | None = None,
+    callbacks: Iterable[Callback] = (),
+    progress: bool = True,
+    **settings: Any,
+) -> Agent:
+    """Go on with a run for `steps` more steps, or else to the end of its budget.
+
+    Given a checkpoint outside a run folder, this updates that file alone.
+    """
+    saved = Checkpoint.read(Path(path))
+    file = saved.path
+    assert file is not None
+    config = file.with_name(CONFIG_NAME)
+    in_folder = file.name == checkpoint.FILE_NAME and config.exists()
+    stored = read_toml(config) if in_folder else {"seed": saved.header.seed}
+    values = {name: stored[name] for name in stored.keys() & RunSettings.describe().keys()} | settings
+    if steps is not None:
+        values["steps"] = saved.header.steps + checked("steps", steps, Count)
+    elif values.get("steps") is None or checked("steps", values["steps"], Count) <= saved.header.steps:
+        raise UsageError(f"{path} has done its {saved.header.steps:,} steps. For more, give --steps.")
+    run, env = RunSettings.from_dict(values), env or stored_env(saved)
+    with load(saved, env, algorithm=algorithm, progress=progress, **_options(run)) as agent:
+        del saved  # or its replay would stay in memory beside the agent's
+        if in_folder:
+            _learn_into(config.parent, agent, env, run, callbacks, is_new=False)
+        else:
+            with _saving(agent, file, run) as saver:
+                _learn(agent, env, run, [*callbacks, saver])
+    return agent
+
+
+def stored_env(saved: Checkpoint) -> str:
+    """The environment that a checkpoint names, unless that would import code."""
+    name = saved.header.env
+    if name is None:
+        raise UsageError(f"{saved.path} was not trained on an environment with an id. Name one with --env.")
+    if names_a_module(name):
+        raise UsageError(
+            f"{saved.path} names an environment that imports a module. "
+            f"If you trust it, add --env {shlex.quote(name)}"
+        )
+    return name
+
+
+def require_no_run(folder: Path) -> None:
+    if folder.is_file():
+        raise UsageError(f"{folder} is a file. Give a new folder for the run.")
+    if any((folder / name).exists() for name in (CONFIG_NAME, metrics.FILE_NAME, checkpoint.FILE_NAME)):
+        raise UsageError(
+            f"{folder} already holds a run. Choose another folder, or go on with: "
+            f"policygrad resume {shlex.quote(str(folder))}"
+        )
+
+
+def _options(run: RunSettings) -> dict[str, Any]:
+    return {"n_envs": run.n_envs, "workers": run.workers, "device": run.device, "timeout": run.timeout}
+
+
+def _learn(agent: Agent, env: EnvLike, run: RunSettings, callbacks: list[Callback]) -> None:
+    evaluation = [EvaluateEvery(env, run.eval_every, run.eval_episodes)] if run.eval_every else []
+    agent.learn(run.steps - agent.steps, [*evaluation, *callbacks], run.target_return)
+
+
+def _learn_into(
+    folder: Path, agent: Agent, env: EnvLike, run: RunSettings, callbacks: Iterable[Callback], is_new: bool
+) -> None:
+    tensorboard = require("tensorboardX", "tensorboard") if run.tensorboard else None
+    with contextlib.ExitStack() as stack:
+        try:
+            stack.enter_context(filelock.FileLock(folder / ".lock", blocking=False))
+        except filelock.Timeout:
+            raise UsageError(f"Another process is training in {folder}.") from None
+        except OSError as error:
+            raise UsageError(f"Cannot write in {folder}: {error.strerror}.") from None
+        if is_new:
+            require_no_run(folder)
+            agent.save(folder / checkpoint.FILE_NAME)
+        names = {"algorithm": name_of(agent.algorithm), "env": agent.env_id or "none"}
+        settings = dataclasses.replace(run, seed=agent.seed).to_dict() | agent.algorithm.to_dict()
+        write_toml(folder / CONFIG_NAME, names | settings)
+        table = metrics.MetricsFile(folder / metrics.FILE_NAME, agent.steps)
+        board = tensorboard and stack.enter_context(
+            tensorboard.SummaryWriter(str(folder / "tensorboard"), purge_step=agent.steps + 1)
+        )
+
+        def record(agent: Agent, row: dict[str, float]) -> None:
+            table.append(row)
+            for name, value in row.items():
+                if board and not math.isnan(value):
+                    board.add_scalar(name, value, agent.steps)
+
+        saver = stack.enter_context(_saving(agent, folder / checkpoint.FILE_NAME, run))
+        _learn(agent, env, run, [*callbacks, record, saver])
+
+
+@contextlib.contextmanager
+def _saving(agent: Agent, path: Path, run: RunSettings) -> Iterator[Callback]:
+    """Yields a callback that saves now and then. Also saves on the way out, whatever the cause."""
+    saved_at, saved_steps = time.monotonic(), agent.steps
+
+    def save() -> None:
+        nonlocal saved_at, saved_steps
+        healthy = all(np.isfinite(leaf).all() for leaf in jax.tree.leaves(agent.policy))
+        if healthy and agent.steps != saved_steps:  # a diverged policy never replaces a good one
+            agent.save(path)
+        saved_at, saved_steps = time.monotonic(), agent.steps
+
+    def save_if_due(*_: Any) -> None:
+        if time.monotonic() - saved_at >= run.checkpoint_seconds:
+            save()
+
+    with contextlib.ExitStack() as stack:
+        on_main_thread = threading.current_thread() is threading.main_thread()
+        if on_main_thread and signal.getsignal(signal.SIGTERM) == signal.SIG_DFL:
+            signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
+            stack.callback(signal.signal, signal.SIGTERM, signal.SIG_DFL)
+        stack.callback(save)
+        yield save_if_due
