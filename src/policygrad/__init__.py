@@ -25,15 +25,19 @@ _HOMES = {
     "Agent": "agent",
     "evaluate": "agent",
     "load": "agent",
+    "clone": "cloning",
+    "variance": "experiments.variance",
     "JaxEnv": "envs.jax_env",
     "EvaluateEvery": "runs",
     "resume": "runs",
     "train": "runs",
 }
-__all__ = ["UsageError", "WorkerError", *_HOMES]
+__all__ = ["UsageError", "WorkerError", "exact", *_HOMES]
 
 
 def __getattr__(name: str) -> Any:
+    if name == "exact":
+        return importlib.import_module(f"{__name__}.exact")
     if name not in _HOMES:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
     globals()[name] = getattr(importlib.import_module(f"{__name__}.{_HOMES[name]}"), name)

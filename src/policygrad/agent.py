@@ -233,6 +233,13 @@ def load(
     return agent
 
 
+def from_policy(algorithm: Algorithm, policy: AbstractPolicy, env_id: str | None, seed: int) -> Agent:
+    """An agent that holds only a policy, of the shape that `algorithm` makes. It predicts and saves."""
+    spaces = policy.spaces.to_dict()
+    header = Header(name_of(algorithm), algorithm.to_dict(), spaces, env_id, seed, 1, 0, 0, 0.0)
+    return load(Checkpoint(header, name_arrays("learned.state.policy", policy)), algorithm=algorithm)
+
+
 def evaluate(
     agent: Agent,
     env: EnvLike,

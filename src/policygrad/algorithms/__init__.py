@@ -10,9 +10,16 @@ if TYPE_CHECKING:
 
 # Names only, so that listing them does not import JAX.
 ALGORITHMS = {
+    "reinforce": "Reinforce",
+    "a2c": "A2C",
+    "off-policy-pg": "OffPolicyPG",
+    "finite-difference": "FiniteDifference",
+    "npg": "NPG",
     "trpo": "TRPO",
+    "cpo": "CPO",
     "ppo": "PPO",
     "sac": "SAC",
+    "mpo": "MPO",
 }
 
 

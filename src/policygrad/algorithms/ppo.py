@@ -1,13 +1,14 @@
 """Proximal Policy Optimization (Schulman et al., 2017).
 
 Several epochs of gradient ascent on one rollout's surrogate, E[ratio * A], where ratio = p'(a|s) / p(a|s).
-The surrogate is only good near the policy p that acted, so a sample stops paying once its ratio has moved
-by `clip_range` in the direction that its advantage asks for.
-That discourages a large KL; it does not bound it.
+The surrogate is only good near the policy p that acted. In the clipped form, a sample stops paying once its
+ratio has moved by `clip_range` the way that its advantage asks; that discourages a large KL but does not
+bound it. In the penalty form, the KL itself is charged, at a price that adapts to keep it near a target.
 """
 
 import dataclasses
-from typing import Any, final
+import functools
+from typing import Any, Literal, NamedTuple, final
 
 import jax.numpy as jnp
 from jax import Array
@@ -17,15 +18,29 @@ from policygrad.algorithms.common.optimiser import descend
 from policygrad.algorithms.common.value_critic import value_loss
 from policygrad.batch import Metrics
 from policygrad.envs.spaces import Spaces
+from policygrad.maths.distributions import Distribution
 from policygrad.models.policy import Actor, Policy
 from policygrad.settings import NonNegative, Positive, setting
 
-KL_TOLERANCE = 1.5  # epochs stop at this multiple of `target_kl`, as in Stable-Baselines3
+KL_TOLERANCE = 1.5  # a KL within this factor of its target is on target
+PENALTY_TARGET_KL = 0.01
+KL_PRICE_RANGE = (1e-3, 1e3)
+
+
+class Carry(NamedTuple):
+    optimiser: Any
+    kl_price: Array
 
 
 def clipped_surrogate(ratio: Array, advantage: Array, clip_range: float) -> Array:
     """min(ratio * A, clip(ratio, 1 - e, 1 + e) * A)."""
     return jnp.minimum(ratio * advantage, jnp.clip(ratio, 1 - clip_range, 1 + clip_range) * advantage)
+
+
+def adapt_price(price: Array, kl: Array, target_kl: float) -> Array:
+    """Double the price of a KL that was too large, and halve that of one that was too small."""
+    factor = jnp.where(kl > KL_TOLERANCE * target_kl, 2, jnp.where(kl < target_kl / KL_TOLERANCE, 0.5, 1))
+    return jnp.clip(price * factor, *KL_PRICE_RANGE)
 
 
 @final
@@ -35,49 +50,61 @@ class PPO(OnPolicy):
 
     learning_rate: Positive = setting(3e-4, "Adam's step size for the actor.")
     clip_range: Positive = setting(0.2, "How far a probability ratio may move from 1 and still pay.")
-    target_kl: Positive | None = setting(None, "End an update early once the KL is well past this.")
+    kl_penalty: Literal["forward", "reverse"] | None = setting(
+        None, "Charge KL(old||new), or the reverse, instead of clipping."
+    )
+    target_kl: Positive | None = setting(
+        None,
+        f"With clipping, end an update well past this KL. With a penalty, aim at it ({PENALTY_TARGET_KL}).",
+    )
     shared_backbone: bool = setting(False, "Make the critic a second head on the actor's network.")
     vf_coef: NonNegative = setting(0.5, "Weight of the value loss on a shared backbone.")
 
-    def loss(self, actor: Actor, samples: Samples) -> tuple[Array, Array | bool]:
+    def loss(
+        self, actor: Actor, samples: Samples, kl_price: Array | float = 1.0
+    ) -> tuple[Array, Array | bool]:
         """The loss of a minibatch, and whether to stop."""
         features, _ = actor.network.features(samples.inputs)
         new = actor.distribution(actor.network.head(features), samples.inputs.legal)
-        objective = clipped_surrogate(samples.ratio(new), samples.advantage, self.clip_range)
-        if self.ent_coef:
-            objective += self.ent_coef * new.entropy()
-        loss = -samples.mean(objective)
+        ratio, kl = samples.ratio(new), self.kl(samples, new)
+        stop: Array | bool = False
+        if self.kl_penalty:
+            objective = samples.mean(ratio * samples.advantage) - kl_price * kl
+        else:
+            objective = samples.mean(clipped_surrogate(ratio, samples.advantage, self.clip_range))
+            stop = self.target_kl is not None and kl > KL_TOLERANCE * self.target_kl
+        loss = -objective - self.bonus(samples, new)
         if actor.value_head is not None:
-            loss += self.vf_coef * value_loss(
-                actor.value_head(features)[..., 0], samples.target, samples.mask
-            )
-        if self.target_kl is None:
-            return loss, False
-        return loss, samples.mean(samples.old.kl(new)) > KL_TOLERANCE * self.target_kl
+            loss += self.vf_coef * value_loss(actor.value_head(features)[..., 0], samples.extra, samples.mask)
+        return loss, stop
+
+    def kl(self, samples: Samples, new: Distribution) -> Array:
+        return samples.mean(new.kl(samples.old) if self.kl_penalty == "reverse" else samples.old.kl(new))
 
     def improve(
-        self, actor: Actor, carry: Any, samples: Samples, decay: Array, key: Array
-    ) -> tuple[Actor, Any, Metrics]:
-        rate = self.learning_rate * decay
-        optimiser = self.optimiser(rate, self.max_grad_norm)
-        actor, carry = descend(
-            self.loss,
-            actor,
-            optimiser,
-            carry,
-            samples,
-            key,
-            n_epochs=self.n_epochs,
-            batch_size=self.batch_size,
+        self, actor: Actor, carry: Carry, samples: Samples, decay: Array, key: Array
+    ) -> tuple[Actor, Carry, Metrics]:
+        rate, price = self.learning_rate * decay, carry.kl_price
+        loss, optimiser = (
+            functools.partial(self.loss, kl_price=price),
+            self.optimiser(rate, self.max_grad_norm),
         )
-        clipped = jnp.abs(samples.ratio(actor(samples.inputs)) - 1) > self.clip_range
-        return actor, carry, {"learning_rate": rate, "clip_fraction": samples.mean(clipped)}
+        epochs = {"n_epochs": self.n_epochs, "batch_size": self.batch_size}
+        actor, moments = descend(loss, actor, optimiser, carry.optimiser, samples, key, **epochs)
+
+        new = actor(samples.inputs)
+        if self.kl_penalty:
+            metrics = {"kl_price": price}
+            price = adapt_price(price, self.kl(samples, new), self.target_kl or PENALTY_TARGET_KL)
+        else:
+            metrics = {"clip_fraction": samples.mean(jnp.abs(samples.ratio(new) - 1) > self.clip_range)}
+        return actor, Carry(moments, price), metrics | {"learning_rate": rate}
 
     def init_policy(self, key: Array, spaces: Spaces) -> Policy:
         return Policy.create(spaces, self, key, value_head=self.shared_backbone)
 
-    def init_carry(self, actor: Actor) -> Any:
-        return self.optimiser(self.learning_rate, self.max_grad_norm).init(actor)
+    def init_carry(self, actor: Actor) -> Carry:
+        return Carry(self.optimiser(0.0, self.max_grad_norm).init(actor), jnp.ones((), "float32"))
 
     @property
     def critic_is_independent(self) -> bool:

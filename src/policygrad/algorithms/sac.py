@@ -77,10 +77,10 @@ class SAC(OffPolicy):
             actor, log_temperature = params
             value, entropy = value_and_entropy(policy.with_actor(actor), critics.online, samples.inputs, key)
             entropy = samples.mean(entropy)
-            actor_loss = -(samples.mean(value) + temperature * entropy)
-            return actor_loss + temperature_loss(
-                log_temperature, entropy, self.entropy_goal(policy.spaces)
-            ), entropy
+            pull = self.pull(samples.anchor, actor(samples.inputs), samples.mask)
+            actor_loss = pull - samples.mean(value) - temperature * entropy
+            actor_loss += temperature_loss(log_temperature, entropy, self.entropy_goal(policy.spaces))
+            return actor_loss, entropy
 
         params, rate = (policy.actor, carry.log_temperature), self.learning_rate * decay
         gradient, entropy = jax.grad(loss, has_aux=True)(params)

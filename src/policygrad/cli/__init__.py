@@ -1,4 +1,4 @@
-"""The command line. Each command is a module with `run(parser, arguments)`, imported only when it is called."""
+"""The command line. Each command is a module with `run(parser, arguments)`, imported when it is called."""
 
 import importlib
 import signal
@@ -12,6 +12,9 @@ COMMANDS = {
     "train": "Train a policy into a run folder.",
     "resume": "Go on with a run.",
     "eval": "Measure a trained policy.",
+    "clone": "Learn a policy from demonstrations.",
+    "variance": "Measure each gradient estimator's variance and bias.",
+    "exact": "Optimise a finite MDP exactly, beside the surrogate and the bounds.",
 }
 
 

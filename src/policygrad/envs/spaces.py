@@ -48,6 +48,9 @@ class BoxUnits:
         action = xp.minimum(xp.maximum(action, self.low), self.high)
         return xp.round(action) if self._whole_numbers else action
 
+    def undo(self, action: Any) -> Any:
+        return (action - self.shift) / np.where(self.scale == 0, 1, self.scale)
+
 
 class ChoiceUnits:
     """A discrete action is an index plus the space's `start`."""
@@ -57,6 +60,9 @@ class ChoiceUnits:
 
     def apply(self, action: Any, squash: bool, xp: Any) -> Any:
         return action if self.start is None else action.astype(np.int32) + self.start
+
+    def undo(self, action: Any) -> Any:
+        return action if self.start is None else action - self.start
 
 
 class Spaces:
@@ -147,6 +153,12 @@ class Spaces:
             )
             arrays.append(units.apply(action[:, columns], squash, xp).astype(dtype).reshape(-1, *part.shape))
         return arrays
+
+    def encode_action(self, action: Sequence[Any]) -> Any:
+        """The inverse of `decode` without squashing: vectors from the parts of a batch of legal actions."""
+        pairs = sorted(zip(self._action_parts, action, strict=True), key=lambda pair: pair[0][0].start)
+        arrays = [units.undo(array.reshape(len(array), -1)) for (_, units, _), array in pairs]
+        return arrays[0].__array_namespace__().concat([array.astype(np.float32) for array in arrays], axis=-1)
 
     def decode_into(self, targets: Sequence[np.ndarray], action: np.ndarray, squash: bool) -> None:
         """`decode` into arrays shaped [batch, size]."""

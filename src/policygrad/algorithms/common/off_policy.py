@@ -10,11 +10,13 @@ import optax
 from jax import Array
 from msgspec import Meta
 
-from policygrad.algorithms.common.base import Algorithm, Plan
+from policygrad.algorithms.common.actor_critic import ActorCritic
+from policygrad.algorithms.common.base import Plan
 from policygrad.algorithms.common.replay import Replay
 from policygrad.batch import Batch, Metrics
 from policygrad.envs.spaces import Spaces
 from policygrad.errors import UsageError
+from policygrad.maths.distributions import Distribution
 from policygrad.maths.statistics import TINY, Moments, masked_mean
 from policygrad.models.architecture import Widths
 from policygrad.models.critics import QCritics
@@ -35,6 +37,7 @@ class State(NamedTuple):
     policy: Policy
     carry: Any  # the method's own, such as its optimiser's moments
     critics: Critics
+    anchor: Actor | None
     replay: Replay
     rewards: Moments
     steps: Array
@@ -44,17 +47,15 @@ class State(NamedTuple):
 class Samples(NamedTuple):
     inputs: Inputs
     action: Array
-    reward: Array  # in units of the rewards' root mean square
-    discount: Array  # 0 after a termination
-    next_inputs: Inputs
     mask: Array
+    anchor: Distribution | None
 
     def mean(self, values: Array) -> Array:
         return masked_mean(values, self.mask)
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
-class OffPolicy(Algorithm):
+class OffPolicy(ActorCritic):
     hidden: Widths = (256, 256)
     activation: Literal["tanh", "relu", "silu", "elu"] = "relu"
     state_dependent_std: bool = True
@@ -97,38 +98,46 @@ class OffPolicy(Algorithm):
         critics = Critics(online, online, self.optimiser(0.0).init(online))
         capacity = self.buffer_size or (50_000 if spaces.has_images else 1_000_000)
         replay = Replay.empty(spaces, capacity, plan.n_envs)
-        return State(policy, self.init_carry(policy.actor), critics, replay, Moments.empty(), zero, zero)
+        anchor = policy.actor if self.anchor_coef else None
+        return State(
+            policy, self.init_carry(policy.actor), critics, anchor, replay, Moments.empty(), zero, zero
+        )
 
     def update(self, state: State, batch: Batch, key: Array) -> tuple[State, Metrics]:
         policy, replay = state.policy.observe(batch), state.replay.add(batch)
         rewards = state.rewards.merge(batch.reward, batch.mask)
+        # Critics work in units of a typical reward, so that the size of the rewards does not matter.
         reward_unit = jnp.sqrt(rewards.variance + rewards.mean**2) + TINY
         steps, decay = state.steps + batch.mask.sum(), self.decay(state.steps)
         due = state.updates_due + self.updates_per_step * batch.mask.sum() * (steps >= self.learning_starts)
 
-        def gradient_step(index: Any, learned: tuple[Any, ...]) -> tuple[Any, ...]:
-            actor, carry, critics, _ = learned
+        @jax.jit  # so that it is traced once, though its metrics are needed before the loop
+        def gradient_step(index: Any, actor: Actor, carry: Any, critics: Critics) -> tuple[Any, ...]:
             replay_key, critic_key, actor_key = jax.random.split(jax.random.fold_in(key, index), 3)
             drawn = replay.sample(replay_key, self.batch_size, self.gamma, self.n_step)
             inputs, next_inputs = policy.inputs(drawn.observation), policy.inputs(drawn.next_observation)
-            samples = Samples(
-                inputs, drawn.action, drawn.reward / reward_unit, drawn.discount, next_inputs, drawn.mask
-            )
+            anchor = None if state.anchor is None else state.anchor(inputs)
+            samples = Samples(inputs, drawn.action, drawn.mask, anchor)
             current = policy.with_actor(actor)
             next_value = self.soft_value(current, carry, critics.target, next_inputs, critic_key)
-            targets = samples.reward + samples.discount * next_value
+            targets = drawn.reward / reward_unit + drawn.discount * next_value
             critics, critic_loss = self.fit_critics(critics, samples, targets, decay)
-            actor, carry, metrics = self.improve(current, carry, critics, samples, decay, actor_key)
+            *improved, metrics = self.improve(current, carry, critics, samples, decay, actor_key)
+            actor, carry = self.after_warmup(state.steps, improved, [actor, carry])
             metrics |= {"value": reward_unit * samples.mean(targets), "critic_loss": critic_loss}
             return actor, carry, critics, metrics
 
         learned = policy.actor, state.carry, state.critics
-        names = jax.eval_shape(jitted := jax.jit(gradient_step), 0, (*learned, None))[-1]
+        names = jax.eval_shape(gradient_step, jnp.zeros((), int), *learned)[-1]
         unknown = {name: jnp.full((), jnp.nan, like.dtype) for name, like in names.items()}
         actor, carry, critics, metrics = jax.lax.fori_loop(
-            0, due.astype(int), lambda index, it: jitted(index, (*it[:3], None)), (*learned, unknown)
+            jnp.zeros((), int),
+            due.astype(int),
+            lambda index, it: gradient_step(index, *it[:3]),
+            (*learned, unknown),
         )
-        return State(policy.with_actor(actor), carry, critics, replay, rewards, steps, due % 1), metrics
+        policy = policy.with_actor(actor)
+        return State(policy, carry, critics, state.anchor, replay, rewards, steps, due % 1), metrics
 
     def fit_critics(
         self, critics: Critics, samples: Samples, targets: Array, decay: Array

@@ -9,7 +9,8 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from policygrad.algorithms.common.base import Algorithm, Plan
+from policygrad.algorithms.common.actor_critic import ActorCritic
+from policygrad.algorithms.common.base import Plan
 from policygrad.algorithms.common.value_critic import ValueCritic
 from policygrad.batch import Batch, Metrics
 from policygrad.envs.spaces import Spaces
@@ -28,8 +29,16 @@ ROLLOUT = 2048
 class State(NamedTuple):
     policy: Policy
     carry: Any  # the method's own, such as its optimiser's moments
-    critic: ValueCritic
+    critic: Any
+    anchor: Actor | None
     steps: Array
+
+
+class Critique(NamedTuple):
+    advantage: Array  # in the reward's units
+    critic: Any  # fitted
+    metrics: Metrics  # of the critic before fitting, or else the actor's half of an update would wait for it
+    extra: Any = None  # handed on in the samples
 
 
 class Samples(NamedTuple):
@@ -40,8 +49,9 @@ class Samples(NamedTuple):
     old: Distribution  # of the policy that acted
     old_log_prob: Array
     advantage: Array  # standardised
-    target: Array  # the standardised return, for a value head on the actor
     mask: Array
+    extra: Any = None  # by default the standardised return, for a value head on the actor
+    anchor: Distribution | None = None
 
     def ratio(self, new: Distribution) -> Array:
         """p'(a|s) / p(a|s)."""
@@ -52,7 +62,8 @@ class Samples(NamedTuple):
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
-class OnPolicy(Algorithm):
+class OnPolicy(ActorCritic):
+    gamma: Fraction = 0.995
     n_steps: Count | None = setting(None, f"Steps per environment in a rollout. By default {ROLLOUT} in all.")
     n_epochs: Count = setting(10, "Passes over each rollout.")
     batch_size: Count = setting(256, "Steps in a minibatch.")
@@ -95,8 +106,32 @@ class OnPolicy(Algorithm):
         return estimators[self.advantage]
 
     def init(self, key: Array, policy: Policy, plan: Plan) -> State:
-        critic = ValueCritic.create(policy, self, self.optimiser(0.0, self.max_grad_norm), plan.n_envs, key)
-        return State(policy, self.init_carry(policy.actor), critic, jnp.zeros((), "float32"))
+        anchor = policy.actor if self.anchor_coef else None
+        critic = self.init_critic(key, policy, plan)
+        return State(policy, self.init_carry(policy.actor), critic, anchor, jnp.zeros((), "float32"))
+
+    def init_critic(self, key: Array, policy: Policy, plan: Plan) -> Any:
+        return ValueCritic.create(policy, self, self.optimiser(0.0, self.max_grad_norm), plan.n_envs, key)
+
+    def criticise(self, policy: Policy, critic: Any, batch: Batch, decay: Array, key: Array) -> Critique:
+        """Judge the batch's actions with the critic as it is, and then fit it to the batch."""
+        values = critic.values(policy, batch)
+        advantage = self.estimator(batch, values.now, values.next, self.gamma)
+        returns = advantage + values.now
+        optimiser = self.optimiser(self.critic_learning_rate * decay, self.max_grad_norm)
+        critic = critic.rescaled(returns, batch.mask)
+        epochs = {"n_epochs": self.n_epochs, "batch_size": self.batch_size}
+        fitted = critic.fit(values, returns, batch.mask, optimiser, key, **epochs)
+        metrics = {
+            "value": masked_mean(values.now, batch.mask),
+            "explained_variance": explained_variance(values.now, returns, batch.mask),
+        }
+        return Critique(advantage, fitted, metrics, extra=critic.scale.normalise(returns))
+
+    def bonus(self, samples: Samples, new: Distribution) -> Array | float:
+        """What each method adds to its objective: the entropy bonus, less the pull toward the anchor."""
+        entropy = self.ent_coef * samples.mean(new.entropy()) if self.ent_coef else 0.0
+        return entropy - self.pull(samples.anchor, new, samples.mask)
 
     def update(self, state: State, batch: Batch, key: Array) -> tuple[State, Metrics]:
         actor_key, critic_key = jax.random.split(key)
@@ -104,11 +139,7 @@ class OnPolicy(Algorithm):
         # The statistics stay as they were while acting, so that ratios start at 1. Only a new policy,
         # which ignores its inputs, takes them from the batch first.
         policy = state.policy.observe(batch, only_if_first=True)
-
-        values = state.critic.values(policy, batch)
-        advantage = self.estimator(batch, values.now, values.next, self.gamma)
-        returns = advantage + values.now
-        critic = state.critic.rescaled(returns, batch.mask)
+        critique = self.criticise(policy, state.critic, batch, decay, critic_key)
 
         inputs = policy.inputs(batch.observation, batch.episode_start, batch.memory)
         old = policy.actor(inputs)
@@ -117,24 +148,20 @@ class OnPolicy(Algorithm):
             action=batch.action,
             old=old,
             old_log_prob=old.log_prob(batch.action),
-            advantage=standardise(advantage, batch.mask),
-            target=critic.scale.normalise(returns),
+            advantage=standardise(critique.advantage, batch.mask),
             mask=batch.mask,
+            extra=critique.extra,
+            anchor=None if state.anchor is None else state.anchor(inputs),
         )
-        actor, carry, metrics = self.improve(policy.actor, state.carry, samples, decay, actor_key)
-
-        optimiser = self.optimiser(self.critic_learning_rate * decay, self.max_grad_norm)
-        epochs = {"n_epochs": self.n_epochs, "batch_size": self.batch_size}
-        critic = critic.fit(values, returns, batch.mask, optimiser, critic_key, **epochs)
+        *improved, metrics = self.improve(policy.actor, state.carry, samples, decay, actor_key)
+        actor, carry = self.after_warmup(state.steps, improved, [policy.actor, state.carry])
 
         new = actor(inputs)
-        centred = advantage - samples.mean(advantage)
-        metrics |= {
+        centred = critique.advantage - samples.mean(critique.advantage)
+        metrics |= critique.metrics | {
             "kl": samples.mean(old.kl(new)),
             "entropy": samples.mean(new.entropy()),
             "predicted_improvement": samples.mean((samples.ratio(new) - 1) * centred),
-            "value": samples.mean(values.now),
-            "explained_variance": explained_variance(values.now, returns, batch.mask),
         }
         policy = policy.with_actor(actor).observe(batch)
-        return State(policy, carry, critic, state.steps + batch.mask.sum()), metrics
+        return State(policy, carry, critique.critic, state.anchor, state.steps + batch.mask.sum()), metrics
