@@ -35,6 +35,7 @@ class Agent:
 
     Args:
         env: A Gymnasium id, a `gymnasium.Env`, a `VectorEnv`, a `JaxEnv`, or a function that makes one.
+        init: An agent, checkpoint or run folder whose policy to start from. It sets the policy's shape.
         n_envs: Copies of the environment to step together. By default the algorithm chooses.
         workers: Extra processes that step them. By default, as many as pay. It never changes the result.
         progress: Whether `learn` reports on standard error.
@@ -48,6 +49,7 @@ class Agent:
         env: EnvLike,
         seed: int = 0,
         *,
+        init: "Agent | str | os.PathLike[str] | None" = None,
         n_envs: int | None = None,
         workers: int | None = None,
         progress: bool = True,
@@ -55,7 +57,11 @@ class Agent:
         timeout: float = TIMEOUT_SECONDS,
     ) -> None:
         self._describe(algorithm, seed, Counts(), progress)
-        self._attach(env, None, n_envs=n_envs, workers=workers, device=device, timeout=timeout)
+        start = None
+        if init is not None:
+            source = init if isinstance(init, Agent) else load(init)
+            self.algorithm, start = algorithm.starting_from(source.algorithm), source.policy
+        self._attach(env, None, start, n_envs=n_envs, workers=workers, device=device, timeout=timeout)
 
     def _describe(self, algorithm: Algorithm, seed: int, counts: Counts, progress: bool) -> None:
         if not isinstance(algorithm, Algorithm):
@@ -71,6 +77,7 @@ class Agent:
         self,
         env: EnvLike,
         saved: Checkpoint | None,
+        start: AbstractPolicy | None = None,
         n_envs: int | None = None,
         workers: int | None = None,
         device: str | None = None,
@@ -80,13 +87,14 @@ class Agent:
             "n_envs": checked("n_envs", n_envs, Count | None),
             "workers": checked("workers", workers, Whole | None),
             "timeout": checked("timeout", timeout, Positive),
+            "start": start,
+            "spaces": start and start.spaces,
         }
         source = open_source(env)
         self.env_id = source.name
         with source.resources:
             if saved is not None:
                 options["spaces"] = saved.spaces()
-                options["spaces"].require_match(source.spaces)
                 options["n_envs"] = options["n_envs"] or source.n_envs or saved.header.n_envs
                 options["restore"] = functools.partial(saved.fill, "learned")
             trainer = Trainer(
@@ -224,6 +232,7 @@ def load(
     counts = Counts(header.steps, header.episodes, header.seconds)
     agent._describe(algorithm or saved.algorithm(), header.seed, counts, progress)
     if env is not None:
+        saved.require_resumable()
         agent._attach(env, saved, **options)
         return agent
     spaces = saved.spaces()

@@ -51,6 +51,7 @@ def train(
     env: EnvLike,
     out: str | os.PathLike[str],
     *,
+    init: Agent | str | os.PathLike[str] | None = None,
     callbacks: Iterable[Callback] = (),
     progress: bool = True,
     **settings: Any,
@@ -58,7 +59,7 @@ def train(
     """Train into the run folder `out`. `settings` are those of `RunSettings`, such as `steps` and `seed`."""
     run, folder = RunSettings.from_dict(settings), Path(out)
     require_no_run(folder)
-    with Agent(algorithm, env, run.seed, progress=progress, **_options(run)) as agent:
+    with Agent(algorithm, env, run.seed, init=init, progress=progress, **_options(run)) as agent:
         _learn_into(folder, agent, env, run, callbacks, is_new=True)
     return agent
 
@@ -78,6 +79,7 @@ def resume(
     Given a checkpoint outside a run folder, this updates that file alone.
     """
     saved = Checkpoint.read(Path(path))
+    saved.require_resumable()
     file = saved.path
     assert file is not None
     config = file.with_name(CONFIG_NAME)

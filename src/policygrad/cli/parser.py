@@ -26,8 +26,8 @@ class Parser(argparse.ArgumentParser):
             default = field.default
             if field.kind is bool:
                 shape = {"action": argparse.BooleanOptionalAction}
-            elif isinstance(default, tuple):
-                shape, default = {"nargs": "*", "metavar": "N"}, " ".join(map(str, default))
+            elif "tuple[" in str(field.kind):
+                shape, default = {"nargs": "*", "metavar": "N"}, default and " ".join(map(str, default))
             note = "" if default is None else f" [{default}]"
             flag, text = f"--{name.replace('_', '-')}", (field.help + note).replace("%", "%%")
             group.add_argument(flag, default=argparse.SUPPRESS, help=text, **shape)

@@ -18,6 +18,7 @@ def run(parser: Parser, arguments: Sequence[str]) -> None:
     )
     parser.add_argument("--out", type=Path, metavar="RUN", help="The run folder. [runs/ALGO-ENV]")
     parser.add_argument("--config", type=Path, metavar="F.toml", help="Settings, which flags override.")
+    parser.add_argument("--init", type=Path, metavar="RUN", help="Start from this run's or clone's policy.")
     parser.add_settings(RunSettings, "the run")
     # The algorithm decides which flags exist, so it is found before they are parsed.
     named = [word for word in arguments if word.lower() in ALGORITHMS]
@@ -25,7 +26,7 @@ def run(parser: Parser, arguments: Sequence[str]) -> None:
         kind = algorithm_named(first[0])
         parser.add_settings(kind, kind.__name__)
     flags = parser.parse(arguments)
-    name, env, out, config = (flags.pop(key) for key in ("algorithm", "env", "out", "config"))
+    name, env, out, config, init = (flags.pop(key) for key in ("algorithm", "env", "out", "config", "init"))
 
     kind = algorithm_named(name)
     written = read_toml(config) if config else {}
@@ -37,7 +38,7 @@ def run(parser: Parser, arguments: Sequence[str]) -> None:
     from policygrad.runs import train
 
     out = out or _free_folder(f"{name}-{env}")
-    agent = train(algorithm, env, out, **settings.to_dict())
+    agent = train(algorithm, env, out, init=init, **settings.to_dict())
     print(f"Saved {agent.steps:,} steps of training in {out}")
 
 

@@ -80,6 +80,13 @@ class Checkpoint:
         except (ValueError, TypeError) as error:
             raise UsageError(f"{path} cannot be opened as a policygrad checkpoint: {error}.") from None
 
+    def require_resumable(self) -> None:
+        if "learned.stream" not in self.arrays:
+            raise UsageError(
+                f"{self.path} holds a policy and no training to go on with. Start a new run from it, "
+                "with `policygrad train --init` or `pg.Agent(..., init=...)`."
+            )
+
     def algorithm(self) -> Algorithm:
         if self.header.algorithm not in ALGORITHMS:
             raise UsageError(

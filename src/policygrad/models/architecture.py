@@ -8,13 +8,14 @@ from msgspec import Meta
 
 from policygrad.settings import Settings, setting
 
+Activation = Literal["tanh", "relu", "silu", "elu"]
 Widths = Annotated[tuple[Annotated[int, Meta(ge=1, le=16_384)], ...], Meta(max_length=64)]
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class Architecture(Settings):
     hidden: Widths = setting((64, 64), "Widths of the hidden layers.")
-    activation: Literal["tanh", "relu", "silu", "elu"] = setting("tanh", "Nonlinearity of the hidden layers.")
+    activation: Activation = setting("tanh", "Nonlinearity of the hidden layers.")
     network: Callable[..., Any] | None = setting(
         None, "A function (n_inputs, key) -> Equinox module that replaces the hidden layers."
     )

@@ -47,6 +47,9 @@ class Network(eqx.Module):
     def width(self) -> int:
         return self.head.weight.shape[0]
 
+    def initial_memory(self, count: int) -> Array | None:
+        return None if self.gru is None else jnp.zeros((count, self.width), "float32")
+
     def features(self, inputs: Inputs) -> tuple[Array, Array | None]:
         """What the head reads, and the memory after each step."""
         seen = [cnn(image) for cnn, image in zip(self.cnns, inputs.images, strict=True)]

@@ -2,15 +2,17 @@
 
 import abc
 import dataclasses
-from typing import Any, Self
+from typing import Any, Self, cast
 
 import equinox as eqx
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
 from policygrad.batch import Batch, Observation
 from policygrad.envs.spaces import Spaces
+from policygrad.errors import UsageError
 from policygrad.maths.distributions import IMPOSSIBLE, Categorical, Distribution, Gaussian
 from policygrad.maths.statistics import Moments
 from policygrad.models.architecture import Architecture
@@ -19,6 +21,8 @@ from policygrad.models.layers import Linear
 from policygrad.models.network import Network
 
 LOG_STD_RANGE = (-10.0, 2.0)
+MIN_STARTING_LOG_STD = -1.5
+FROZEN_COUNT = 1e30  # no batch moves statistics that stand for this many samples
 
 
 class AbstractPolicy(eqx.Module):
@@ -36,6 +40,12 @@ class AbstractPolicy(eqx.Module):
         self, memory: Any, observation: Observation, start: Any, key: Array, deterministic: bool
     ) -> tuple[Array, Array | None]:
         """An action and the new memory for each environment. `start` marks those whose episode begins."""
+
+    def adopt(self, source: "AbstractPolicy") -> Self:
+        """This new policy, made to act as `source` does so that training can go on from there."""
+        if jax.tree.structure(source) != jax.tree.structure(self):
+            raise UsageError("This algorithm trains another kind of policy than the one to start from.")
+        return cast(Self, source)
 
 
 class Actor(eqx.Module):
@@ -100,8 +110,7 @@ class Policy(AbstractPolicy):
         return inputs if memory is None else inputs._replace(start=start, memory=memory)
 
     def initial_memory(self, columns: Any) -> Array | None:
-        network = self.actor.network
-        return None if network.gru is None else jnp.zeros((len(columns), network.width), "float32")
+        return self.actor.network.initial_memory(len(columns))
 
     def act(
         self, memory: Any, observation: Observation, start: Any, key: Array, deterministic: bool
@@ -117,6 +126,17 @@ class Policy(AbstractPolicy):
         legal = None if inputs.legal is None else inputs.legal.reshape(len(outputs), -1)
         distribution = self.actor.distribution(outputs, legal)
         return distribution.mode() if deterministic else distribution.sample(key), memory
+
+    def adopt(self, source: AbstractPolicy) -> Self:
+        if not isinstance(source, Policy):
+            return super().adopt(source)
+        log_std, moments = source.actor.log_std, source.moments
+        if log_std is not None:  # a copy of a deterministic controller would otherwise try nothing new
+            log_std = jnp.maximum(log_std, MIN_STARTING_LOG_STD)
+        if moments is not None:  # moving them would change the policy with no gradient's consent
+            moments = moments._replace(n=jnp.where(moments.n > 0, FROZEN_COUNT, moments.n))
+        actor = dataclasses.replace(source.actor, log_std=log_std, value_head=self.actor.value_head)
+        return dataclasses.replace(self, actor=actor, moments=moments)
 
     def with_actor(self, actor: Actor) -> Self:
         return dataclasses.replace(self, actor=actor)

@@ -19,6 +19,7 @@ from policygrad.envs.seeds import Stream, env_seeds
 from policygrad.envs.source import Source
 from policygrad.envs.spaces import Spaces
 from policygrad.errors import UsageError
+from policygrad.models.policy import AbstractPolicy
 from policygrad.training.acting import PROGRAMS_KEPT
 from policygrad.training.collecting import collect_episodes, open_collector
 from policygrad.training.compiled_collector import CompiledCollector
@@ -40,11 +41,14 @@ class Counts:
 
 @functools.lru_cache(PROGRAMS_KEPT)
 def initialiser(algorithm: Algorithm, spaces: Spaces, plan: Plan) -> Any:
-    """`(weight_bits, update_bits) -> Learned`, compiled."""
+    """`(weight_bits, update_bits, start) -> Learned`, compiled."""
 
-    def init(weight_bits: Any, update_bits: Any) -> Learned:
+    def init(weight_bits: Any, update_bits: Any, start: AbstractPolicy | None) -> Learned:
         policy_key, key = jax.random.split(runtime.as_key(weight_bits))
-        return Learned(algorithm.init(key, algorithm.init_policy(policy_key, spaces), plan), update_bits)
+        policy = algorithm.init_policy(policy_key, spaces)
+        return Learned(
+            algorithm.init(key, policy if start is None else policy.adopt(start), plan), update_bits
+        )
 
     return runtime.jit(init)
 
@@ -62,12 +66,15 @@ class Trainer:
         device: str | None,
         counts: Counts,
         spaces: Spaces | None = None,
+        start: AbstractPolicy | None = None,
         restore: Callable[[Learned], Learned] | None = None,
         **collecting: Any,
     ) -> None:
         self.counts, self._seed, self._env, self._shield = counts, seed, source.env, Shield()
         with contextlib.ExitStack() as stack:
             stack.enter_context(source.resources)
+            if spaces is not None:
+                spaces.require_match(source.spaces)
             if n_envs and source.n_envs and n_envs != source.n_envs:
                 raise UsageError(
                     f"n_envs is {n_envs}, but this object holds {source.n_envs} and is never copied. "
@@ -83,9 +90,12 @@ class Trainer:
             bits = jax.device_put(
                 [runtime.key_data(s, seed) for s in (Stream.WEIGHTS, Stream.UPDATES)], self.device
             )
-            template = jax.eval_shape(init, *bits)
+            template = jax.eval_shape(init, *bits, start)
             _require_memory(template, self.device)
-            learned = init(*bits) if restore is None else jax.device_put(restore(template), self.device)
+            start = jax.device_put(start, self.device)
+            learned = (
+                init(*bits, start) if restore is None else jax.device_put(restore(template), self.device)
+            )
 
             self._rollout_size = plan.n_steps * (plan.episodes or plan.n_envs)
             large = self._rollout_size >= ITERATION_STEPS

@@ -3,7 +3,7 @@
 import abc
 import dataclasses
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 
 import jax.numpy as jnp
 from jax import Array
@@ -11,6 +11,7 @@ from jax import Array
 from policygrad.algorithms.common.optimiser import Optimiser
 from policygrad.batch import Batch, Metrics
 from policygrad.envs.spaces import Spaces
+from policygrad.errors import UsageError
 from policygrad.models.architecture import Architecture
 from policygrad.models.policy import AbstractPolicy, Policy
 from policygrad.settings import Count, Fraction, setting
@@ -54,6 +55,15 @@ class Algorithm(Architecture, abc.ABC):
     @abc.abstractmethod
     def update(self, state: Any, batch: Batch, key: Array) -> tuple[Any, Metrics]:
         """Learn from a batch that `state.policy` collected. Each metric is a scalar."""
+
+    def starting_from(self, source: Architecture) -> Self:
+        """These settings, fitted to go on from a policy that `source` shaped."""
+        for name in ("recurrent", "squash", "network"):
+            if getattr(self, name) not in (getattr(source, name), self.describe()[name].default):
+                raise UsageError(
+                    f"The starting policy has {name}={getattr(source, name)}, which cannot change."
+                )
+        return dataclasses.replace(self, **{name: getattr(source, name) for name in Architecture.describe()})
 
     @property
     def critic_is_independent(self) -> bool:

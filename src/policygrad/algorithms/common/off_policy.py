@@ -2,7 +2,7 @@
 
 import abc
 import dataclasses
-from typing import Annotated, Any, Literal, NamedTuple
+from typing import Annotated, Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -18,7 +18,7 @@ from policygrad.envs.spaces import Spaces
 from policygrad.errors import UsageError
 from policygrad.maths.distributions import Distribution
 from policygrad.maths.statistics import TINY, Moments, masked_mean
-from policygrad.models.architecture import Widths
+from policygrad.models.architecture import Activation, Widths
 from policygrad.models.critics import QCritics
 from policygrad.models.inputs import Inputs
 from policygrad.models.policy import Actor, Policy
@@ -56,8 +56,10 @@ class Samples(NamedTuple):
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class OffPolicy(ActorCritic):
+    WARMUP_STEPS = 5000
+
     hidden: Widths = (256, 256)
-    activation: Literal["tanh", "relu", "silu", "elu"] = "relu"
+    activation: Activation = "relu"
     state_dependent_std: bool = True
     learning_rate: Positive = setting(3e-4, "Adam's step size for the actor.")
     critic_learning_rate: Positive = setting(1e-3, "Adam's step size for the critics.")
@@ -94,7 +96,7 @@ class OffPolicy(ActorCritic):
 
     def init(self, key: Array, policy: Policy, plan: Plan) -> State:
         spaces, zero = policy.spaces, jnp.zeros((), "float32")
-        online = QCritics(spaces, self, self.n_critics, self.critic_layer_norm, key)
+        online = QCritics(spaces, self.critic_architecture, self.n_critics, self.critic_layer_norm, key)
         critics = Critics(online, online, self.optimiser(0.0).init(online))
         capacity = self.buffer_size or (50_000 if spaces.has_images else 1_000_000)
         replay = Replay.empty(spaces, capacity, plan.n_envs)

@@ -63,6 +63,8 @@ class Samples(NamedTuple):
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class OnPolicy(ActorCritic):
+    WARMUP_STEPS = 5 * ROLLOUT
+
     gamma: Fraction = 0.995
     n_steps: Count | None = setting(None, f"Steps per environment in a rollout. By default {ROLLOUT} in all.")
     n_epochs: Count = setting(10, "Passes over each rollout.")
@@ -111,7 +113,9 @@ class OnPolicy(ActorCritic):
         return State(policy, self.init_carry(policy.actor), critic, anchor, jnp.zeros((), "float32"))
 
     def init_critic(self, key: Array, policy: Policy, plan: Plan) -> Any:
-        return ValueCritic.create(policy, self, self.optimiser(0.0, self.max_grad_norm), plan.n_envs, key)
+        return ValueCritic.create(
+            policy, self.critic_architecture, self.optimiser(0.0, self.max_grad_norm), plan.n_envs, key
+        )
 
     def criticise(self, policy: Policy, critic: Any, batch: Batch, decay: Array, key: Array) -> Critique:
         """Judge the batch's actions with the critic as it is, and then fit it to the batch."""

@@ -54,7 +54,7 @@ class ValueCritic(NamedTuple):
         if policy.actor.value_head is not None:
             return cls(None, None, scale, None)
         network = Network(policy.spaces, architecture, 1, key, gain=0.0)
-        return cls(network, optimiser.init(network), scale, policy.initial_memory(jnp.arange(n_envs)))
+        return cls(network, optimiser.init(network), scale, network.initial_memory(n_envs))
 
     def values(self, policy: Policy, batch: Batch) -> Values:
         if self.network is None:
