@@ -8,13 +8,24 @@ from policygrad.errors import UsageError as UsageError
 from policygrad.errors import WorkerError as WorkerError
 
 if TYPE_CHECKING:
+    from policygrad import exact as exact
     from policygrad.agent import Agent as Agent
     from policygrad.agent import evaluate as evaluate
     from policygrad.agent import load as load
+    from policygrad.algorithms.a2c import A2C as A2C
+    from policygrad.algorithms.cpo import CPO as CPO
+    from policygrad.algorithms.finite_difference import FiniteDifference as FiniteDifference
+    from policygrad.algorithms.mpo import MPO as MPO
+    from policygrad.algorithms.npg import NPG as NPG
+    from policygrad.algorithms.off_policy_pg import OffPolicyPG as OffPolicyPG
     from policygrad.algorithms.ppo import PPO as PPO
+    from policygrad.algorithms.reinforce import Reinforce as Reinforce
     from policygrad.algorithms.sac import SAC as SAC
     from policygrad.algorithms.trpo import TRPO as TRPO
+    from policygrad.cloning.clone import clone as clone
+    from policygrad.cloning.record import record as record
     from policygrad.envs.jax_env import JaxEnv as JaxEnv
+    from policygrad.experiments.variance import variance as variance
     from policygrad.runs import EvaluateEvery as EvaluateEvery
     from policygrad.runs import resume as resume
     from policygrad.runs import train as train
@@ -25,7 +36,8 @@ _HOMES = {
     "Agent": "agent",
     "evaluate": "agent",
     "load": "agent",
-    "clone": "cloning",
+    "clone": "cloning.clone",
+    "record": "cloning.record",
     "variance": "experiments.variance",
     "JaxEnv": "envs.jax_env",
     "EvaluateEvery": "runs",

@@ -22,7 +22,7 @@ from policygrad.models.policy import AbstractPolicy
 from policygrad.settings import Count, Positive, Whole, checked
 from policygrad.training.collecting import TIMEOUT_SECONDS
 from policygrad.training.episodes import RECENT_EPISODES
-from policygrad.training.evaluation import MAX_EPISODE_STEPS, Evaluation, evaluate_policy
+from policygrad.training.evaluation import MAX_EPISODE_STEPS, Evaluation, Watcher, evaluate_policy
 from policygrad.training.predictor import Predictor
 from policygrad.training.progress import showing_progress
 from policygrad.training.trainer import Counts, Trainer
@@ -42,6 +42,8 @@ class Agent:
         device: "cpu" or "gpu". By default a GPU is used where there is one and it pays.
         timeout: Seconds after which a silent worker counts as hung.
     """
+
+    held_out_error: dict[str, float] | None = None  # of a new clone, for each element of the action
 
     def __init__(
         self,
@@ -258,13 +260,16 @@ def evaluate(
     deterministic: bool = True,
     max_steps: int = MAX_EPISODE_STEPS,
     costs: bool = False,
+    watch: Watcher | None = None,
 ) -> Evaluation:
     """Play whole episodes on seeds that training never uses. An episode is stopped at `max_steps`.
 
-    With `costs`, each episode's `info["cost"]` is added up too.
+    With `costs`, each episode's `info["cost"]` is added up too. `watch(first, batch)` is shown each piece
+    of play, with observations and rewards in the environment's own units. Its columns are the episodes
+    numbered from `first`.
     """
     episodes, seed = checked("episodes", episodes, Count), checked("seed", seed, Whole)
     max_steps = checked("max_steps", max_steps, Count)
     if agent._trainer is not None:
         agent._trainer.lend(env)
-    return evaluate_policy(agent.policy, env, episodes, seed, deterministic, max_steps, costs)
+    return evaluate_policy(agent.policy, env, episodes, seed, deterministic, max_steps, costs, watch)

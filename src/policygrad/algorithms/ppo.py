@@ -13,14 +13,13 @@ from typing import Any, Literal, NamedTuple, final
 import jax.numpy as jnp
 from jax import Array
 
-from policygrad.algorithms.common.on_policy import OnPolicy, Samples
+from policygrad.algorithms.common.first_order import FirstOrder
+from policygrad.algorithms.common.on_policy import Samples
 from policygrad.algorithms.common.optimiser import descend
-from policygrad.algorithms.common.value_critic import value_loss
 from policygrad.batch import Metrics
-from policygrad.envs.spaces import Spaces
 from policygrad.maths.distributions import Distribution
-from policygrad.models.policy import Actor, Policy
-from policygrad.settings import NonNegative, Positive, setting
+from policygrad.models.policy import Actor
+from policygrad.settings import Positive, setting
 
 KL_TOLERANCE = 1.5  # a KL within this factor of its target is on target
 PENALTY_TARGET_KL = 0.01
@@ -45,10 +44,9 @@ def adapt_price(price: Array, kl: Array, target_kl: float) -> Array:
 
 @final
 @dataclasses.dataclass(frozen=True, kw_only=True)
-class PPO(OnPolicy):
+class PPO(FirstOrder):
     """Proximal Policy Optimization: the first choice for a fast simulator."""
 
-    learning_rate: Positive = setting(3e-4, "Adam's step size for the actor.")
     clip_range: Positive = setting(0.2, "How far a probability ratio may move from 1 and still pay.")
     kl_penalty: Literal["forward", "reverse"] | None = setting(
         None, "Charge KL(old||new), or the reverse, instead of clipping."
@@ -57,15 +55,12 @@ class PPO(OnPolicy):
         None,
         f"With clipping, end an update well past this KL. With a penalty, aim at it ({PENALTY_TARGET_KL}).",
     )
-    shared_backbone: bool = setting(False, "Make the critic a second head on the actor's network.")
-    vf_coef: NonNegative = setting(0.5, "Weight of the value loss on a shared backbone.")
 
     def loss(
         self, actor: Actor, samples: Samples, kl_price: Array | float = 1.0
     ) -> tuple[Array, Array | bool]:
         """The loss of a minibatch, and whether to stop."""
-        features, _ = actor.network.features(samples.inputs)
-        new = actor.distribution(actor.network.head(features), samples.inputs.legal)
+        new, value_loss = self.heads(actor, samples)
         ratio, kl = samples.ratio(new), self.kl(samples, new)
         stop: Array | bool = False
         if self.kl_penalty:
@@ -73,10 +68,7 @@ class PPO(OnPolicy):
         else:
             objective = samples.mean(clipped_surrogate(ratio, samples.advantage, self.clip_range))
             stop = self.target_kl is not None and kl > KL_TOLERANCE * self.target_kl
-        loss = -objective - self.bonus(samples, new)
-        if actor.value_head is not None:
-            loss += self.vf_coef * value_loss(actor.value_head(features)[..., 0], samples.extra, samples.mask)
-        return loss, stop
+        return value_loss - objective - self.bonus(samples, new), stop
 
     def kl(self, samples: Samples, new: Distribution) -> Array:
         return samples.mean(new.kl(samples.old) if self.kl_penalty == "reverse" else samples.old.kl(new))
@@ -100,12 +92,5 @@ class PPO(OnPolicy):
             metrics = {"clip_fraction": samples.mean(jnp.abs(samples.ratio(new) - 1) > self.clip_range)}
         return actor, Carry(moments, price), metrics | {"learning_rate": rate}
 
-    def init_policy(self, key: Array, spaces: Spaces) -> Policy:
-        return Policy.create(spaces, self, key, value_head=self.shared_backbone)
-
     def init_carry(self, actor: Actor) -> Carry:
         return Carry(self.optimiser(0.0, self.max_grad_norm).init(actor), jnp.ones((), "float32"))
-
-    @property
-    def critic_is_independent(self) -> bool:
-        return not self.shared_backbone

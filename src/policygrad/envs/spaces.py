@@ -135,6 +135,11 @@ class Spaces:
             ]
         )
 
+    def restore(self, observation: Sequence[Any]) -> tuple[Any, ...]:
+        """The inverse of `encode`."""
+        pairs = zip(observation, self._observation_parts, strict=True)
+        return tuple(np.asarray(array) + (0 if offset is None else offset) for array, (_, offset) in pairs)
+
     def encode_into(self, targets: Sequence[np.ndarray], rollout: Sequence[np.ndarray], t: int) -> None:
         """`encode` of one step of a rollout, with no new arrays."""
         for index, (_, offset) in enumerate(self._observation_parts):

@@ -41,6 +41,11 @@ class AbstractPolicy(eqx.Module):
     ) -> tuple[Array, Array | None]:
         """An action and the new memory for each environment. `start` marks those whose episode begins."""
 
+    @property
+    def runs_python(self) -> bool:
+        """Whether `act` calls the user's own code, and so is best not compiled."""
+        return False
+
     def adopt(self, source: "AbstractPolicy") -> Self:
         """This new policy, made to act as `source` does so that training can go on from there."""
         if jax.tree.structure(source) != jax.tree.structure(self):

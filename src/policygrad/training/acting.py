@@ -40,7 +40,7 @@ def act_program(structure: Any, deterministic: bool) -> Any:
             memory, observation, start, runtime.as_key(bits), deterministic
         )
 
-    return runtime.jit(act)
+    return act if structure.unflatten([None] * structure.num_leaves).runs_python else runtime.jit(act)
 
 
 class Window:

@@ -18,6 +18,7 @@ class Collector(abc.ABC):
 
     n_envs: int
     n_steps: int
+    raw = False  # whether batches hold observations in the environment's own units
 
     @abc.abstractmethod
     def reset(self, seeds: Sequence[int], first_column: int = 0) -> None:

@@ -148,6 +148,11 @@ class CompiledCollector(Collector):
         run = _programs(self.rollout, policy.structure, self.n_envs)[1]
         self.carry, batch, tally, fault = run(policy.leaves, self.started(policy))
         self.count_rollouts(1, int(fault))
+        if self.raw:
+            restore = policy.whole().spaces.restore
+            batch = batch._replace(
+                observation=restore(batch.observation), next_observation=restore(batch.next_observation)
+            )
         return batch, Tally(*jax.tree.map(np.asarray, tuple(tally)))
 
     def count_rollouts(self, count: int, fault_in_last: int) -> None:

@@ -2,7 +2,7 @@
 
 import dataclasses
 import warnings
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 import jax
 import numpy as np
@@ -20,6 +20,8 @@ from policygrad.training.episodes import Tally
 MAX_EPISODE_STEPS = 100_000
 CHUNK_STEPS = 250
 MAX_COMPILED_ENVS = 256
+
+Watcher = Callable[[int, Batch], None]
 
 
 @dataclasses.dataclass(frozen=True)
@@ -49,10 +51,12 @@ def play(
     deterministic: bool,
     max_steps: int,
     costs: bool,
+    raw: bool = False,
 ) -> Iterator[tuple[int, Batch, Tally]]:
     """Pieces of `episodes` episodes, one to a column, with the number of the episode in the first column.
 
-    Every episode that starts is played out, so short ones are not favoured.
+    Every episode that starts is played out, so short ones are not favoured. With `raw`, observations are in
+    the environment's own units.
     """
     source = open_source(env)
     with source.resources:
@@ -62,6 +66,7 @@ def play(
         flat = FlatPolicy.of(jax.device_put(policy, runtime.cpu()))
         seeds = env_seeds(seed, Stream.EVALUATION, 0, episodes)
         with open_collector(source, plan, runtime.cpu(), deterministic=deterministic, workers=0) as collector:
+            collector.raw = raw
             for first in range(0, episodes, n_envs):
                 collector.reset(seeds[first : first + n_envs])
                 for elapsed in range(0, max_steps, plan.n_steps):
@@ -81,9 +86,14 @@ def evaluate_policy(
     deterministic: bool,
     max_steps: int,
     costs: bool,
+    watch: Watcher | None,
 ) -> Evaluation:
     totals = np.zeros((4, episodes))
-    for first, _, tally in play(policy, env, episodes, seed, deterministic, max_steps, costs):
+    for first, batch, tally in play(
+        policy, env, episodes, seed, deterministic, max_steps, costs, bool(watch)
+    ):
+        if watch:
+            watch(first, batch._replace(reward=tally.reward))
         for total, values in zip(totals, tally, strict=True):
             if values is not None:
                 sums = np.where(tally.mask, values, 0).sum(0, np.float64)

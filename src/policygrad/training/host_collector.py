@@ -91,14 +91,13 @@ class HostCollector(Collector):
     def _batch(self, actions: np.ndarray, memories: Any) -> Batch:
         tape = self._tape
         terminated, truncated, mask = tape.flags.copy()
-        observed = self._spaces.encode(tape.observation)
+        encode: Any = (lambda arrays: [array.copy() for array in arrays]) if self.raw else self._spaces.encode
+        observed = encode(tape.observation)
         following = [array[1:] for array in observed]
         done = terminated | truncated
         if done.any():
             following = [array.copy() for array in following]
-            for array, final in zip(
-                following, self._spaces.encode([a[done] for a in tape.final]), strict=True
-            ):
+            for array, final in zip(following, encode([a[done] for a in tape.final]), strict=True):
                 array[done] = final
         start = np.concatenate([self._start[None], (done | ~mask)[:-1]])
         cost = None if tape.cost is None else tape.cost.astype(np.float32)

@@ -20,7 +20,7 @@ from policygrad.envs.source import Source
 from policygrad.envs.spaces import Spaces
 from policygrad.errors import UsageError
 from policygrad.models.policy import AbstractPolicy
-from policygrad.training.acting import PROGRAMS_KEPT
+from policygrad.training.acting import PROGRAMS_KEPT, FlatPolicy
 from policygrad.training.collecting import collect_episodes, open_collector
 from policygrad.training.compiled_collector import CompiledCollector
 from policygrad.training.devices import acting_device, learning_device
@@ -71,6 +71,7 @@ class Trainer:
         **collecting: Any,
     ) -> None:
         self.counts, self._seed, self._env, self._shield = counts, seed, source.env, Shield()
+        self._algorithm = algorithm
         with contextlib.ExitStack() as stack:
             stack.enter_context(source.resources)
             if spaces is not None:
@@ -160,7 +161,8 @@ class Trainer:
         if plan.episodes is None:
             return self.collector.collect(self.learner.policy)
         seeds = np.repeat(self._seeds(plan.episodes // plan.episodes_per_seed), plan.episodes_per_seed)
-        batch = collect_episodes(self.collector, self.learner.policy, seeds.tolist())
+        explorer = FlatPolicy.of(self._algorithm.explorer(self.learner.learned.state))
+        batch = collect_episodes(self.collector, explorer, seeds.tolist())
         return batch, Tally.of(batch)
 
     def _record(self, tally: Tally, tallies: list[Tally]) -> None:

@@ -56,6 +56,10 @@ class Algorithm(Architecture, abc.ABC):
     def update(self, state: Any, batch: Batch, key: Array) -> tuple[Any, Metrics]:
         """Learn from a batch that `state.policy` collected. Each metric is a scalar."""
 
+    def explorer(self, state: Any) -> AbstractPolicy:
+        """The policy that plays the next batch, where the plan asks for whole episodes."""
+        return state.policy
+
     def starting_from(self, source: Architecture) -> Self:
         """These settings, fitted to go on from a policy that `source` shaped."""
         for name in ("recurrent", "squash", "network"):

@@ -158,7 +158,8 @@ class OnPolicy(ActorCritic):
             anchor=None if state.anchor is None else state.anchor(inputs),
         )
         *improved, metrics = self.improve(policy.actor, state.carry, samples, decay, actor_key)
-        actor, carry = self.after_warmup(state.steps, improved, [policy.actor, state.carry])
+        waiting = dataclasses.replace(policy.actor, value_head=improved[0].value_head)
+        actor, carry = self.after_warmup(state.steps, improved, [waiting, state.carry])
 
         new = actor(inputs)
         centred = critique.advantage - samples.mean(critique.advantage)
