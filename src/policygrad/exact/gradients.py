@@ -11,6 +11,8 @@ from policygrad.exact.values import Evaluation, evaluate, evaluate_horizon, mean
 
 def expected_score(states: Table, policy: Table, weights: Table) -> Table:
     """sum_s states[s] E_{a ~ p}[z weights[s, a]], where z[s, b] = 1(a = b) - p(b|s)."""
+    # A baseline changes nothing, and this one keeps the digits of a nearly deterministic policy.
+    weights = weights - weights[..., np.arange(len(policy)), policy.argmax(1), None]
     return states[..., None] * policy * (weights - mean_under(policy, weights)[..., None])
 
 

@@ -10,12 +10,14 @@ from numpy.typing import ArrayLike, NDArray
 from scipy import sparse, special
 
 from policygrad.envs.source import EnvLike
+from policygrad.errors import UsageError
 from policygrad.exact import reading, tables
 from policygrad.exact.env import MDPEnv
 from policygrad.exact.tables import Table
 from policygrad.settings import checked
 
 Discount = Annotated[float, Meta(ge=0, lt=1)]
+MAX_REWARD = 1e100
 
 
 class MDP:
@@ -36,13 +38,18 @@ class MDP:
         self.shape = self.n_states, self.n_actions
         self.rewards = tables.shaped("rewards", rewards, self.shape)
         self.start = tables.distributions("start", tables.shaped("start", start, (self.n_states,)))
+        if np.abs(self.rewards).max() > MAX_REWARD:
+            raise UsageError(f"A reward beyond {MAX_REWARD:g} would overflow. Scale the rewards down.")
+        self.logits = np.zeros(self.shape)  # where optimisers start, unless told otherwise
         self.rewards.flags.writeable = self.start.flags.writeable = False
 
     @classmethod
     def from_json(cls, path: str | os.PathLike[str]) -> Self:
-        """From an object with the keys transitions, rewards, start and gamma, or P, r, mu and gamma."""
+        """From an object with the keys transitions, rewards, start (or P, r, mu), gamma and maybe logits."""
         with reading.json_fields(path) as fields:
-            return cls(**fields)
+            mdp = cls(**{name: fields[name] for name in reading.FIELDS})
+            mdp.logits = mdp.table("logits", fields.get("logits", mdp.logits))
+        return mdp
 
     @classmethod
     def from_gymnasium(cls, env: EnvLike, gamma: float = 0.99) -> Self:
@@ -60,8 +67,12 @@ class MDP:
         """The same MDP with other `transitions`, `rewards`, `start` or `gamma`."""
         kept = {"rewards": self.rewards, "start": self.start, "gamma": self.gamma}
         mdp = type(self)(**{"transitions": self.successors, **kept, **changes})
-        mdp.time_limit = self.time_limit
-        mdp.added_end_state = self.added_end_state and "transitions" not in changes
+        if "transitions" not in changes:
+            mdp.time_limit, mdp.added_end_state, mdp.logits = (
+                self.time_limit,
+                self.added_end_state,
+                self.logits,
+            )
         return mdp
 
     def __call__(self) -> MDPEnv:

@@ -50,7 +50,7 @@ def _known_fields(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
         name = SYMBOLS.get(key.lower(), key.lower())
         if name in fields:
             raise UsageError(f"The key {key!r} gives {name} a second time.")
-        if name in FIELDS:
+        if name in (*FIELDS, "logits"):
             fields[name] = value
     return fields
 
