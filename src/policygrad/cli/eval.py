@@ -1,4 +1,5 @@
 import json
+import sys
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -17,6 +18,9 @@ def run(parser: Parser, arguments: Sequence[str]) -> None:
         "--stochastic", action="store_true", help="Sample actions instead of taking the likeliest."
     )
     parser.add_argument("--json", action="store_true", help="Print mean, std, returns and lengths as JSON.")
+    parser.add_argument(
+        "--record", type=Path, metavar="F", help="Write the episodes to a new .csv, .npz or Minari folder."
+    )
     flags = parser.parse(arguments)
 
     from policygrad.agent import evaluate, load
@@ -26,7 +30,14 @@ def run(parser: Parser, arguments: Sequence[str]) -> None:
     saved = Checkpoint.read(flags["path"])
     env = flags["env"] or stored_env(saved)
     options = {"deterministic": not flags["stochastic"], "max_steps": flags["max_steps"]}
-    result = evaluate(load(saved), env, flags["episodes"], flags["seed"], **options)
+    options |= {"episodes": flags["episodes"], "seed": flags["seed"]}
+    if flags["record"] is None:
+        result = evaluate(load(saved), env, **options)
+    else:
+        from policygrad.cloning.record import record
+
+        result = record(load(saved), env, flags["record"], **options)
+        print(f"Recorded {result.lengths.sum():,} steps in {flags['record']}", file=sys.stderr)
     if flags["json"]:
         episodes = {"returns": result.returns.tolist(), "lengths": result.lengths.tolist()}
         print(json.dumps({"mean": result.mean, "std": result.std, **episodes, "capped": result.capped}))

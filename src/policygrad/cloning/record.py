@@ -1,0 +1,51 @@
+"""From a policy to demonstrations."""
+
+import collections
+import os
+from pathlib import Path
+from typing import Any
+
+import jax
+import numpy as np
+
+from policygrad.agent import Agent, evaluate
+from policygrad.batch import Batch
+from policygrad.envs.source import EnvLike
+from policygrad.io.demonstrations.data_set import Episode
+from policygrad.io.demonstrations.writing import require_writable, write_episodes
+from policygrad.models.policy import AbstractPolicy
+from policygrad.training.evaluation import Evaluation
+
+
+def record(
+    agent: Agent,
+    env: EnvLike,
+    path: str | os.PathLike[str],
+    episodes: int = 20,
+    seed: int = 0,
+    **options: Any,
+) -> Evaluation:
+    """`pg.evaluate`, which also writes its episodes to a new `.csv`, `.npz` or Minari folder."""
+    policy, path = agent.policy, Path(path)
+    require_writable(path, policy.spaces)
+    pieces: dict[int, list[Batch]] = collections.defaultdict(list)
+
+    def keep(first: int, batch: Batch) -> None:
+        batch = jax.device_get(batch._replace(memory=None))
+        for column in np.flatnonzero(batch.mask.any(0)):
+            steps = batch.mask[:, column], column
+            pieces[first + column].append(jax.tree.map(lambda array, steps=steps: array[steps], batch))
+
+    result = evaluate(agent, env, episodes, seed, watch=keep, **options)
+    played = [_episode(policy, pieces.pop(number)) for number in range(len(result.returns))]
+    write_episodes(path, policy.spaces, played)
+    return result
+
+
+def _episode(policy: AbstractPolicy, pieces: list[Batch]) -> Episode:
+    steps: Any = jax.tree.map(lambda *arrays: np.concatenate(arrays), *pieces)
+    parts = zip(policy.spaces.observation.parts, steps.observation, steps.next_observation, strict=True)
+    observation = [np.concatenate([now, then[-1:]]).astype(part.space.dtype) for part, now, then in parts]
+    steps.truncated[-1] |= ~steps.terminated[-1]  # where evaluation stopped it
+    action = policy.spaces.decode(steps.action, policy.squash)
+    return Episode(observation, action, steps.reward, steps.terminated, steps.truncated)

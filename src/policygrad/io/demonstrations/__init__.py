@@ -1,0 +1,1 @@
+"""Logs of observations and actions: CSV, NPZ, Minari and arrays."""
