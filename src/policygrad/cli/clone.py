@@ -1,8 +1,7 @@
 from collections.abc import Sequence
 from pathlib import Path
 
-from policygrad.cli.parser import Parser, environment
-from policygrad.cli.train import _free_folder
+from policygrad.cli.parser import Parser, environment, free_folder
 from policygrad.cloning.settings import CloneSettings
 from policygrad.io.demonstrations.settings import ReadSettings
 
@@ -22,12 +21,14 @@ def run(parser: Parser, arguments: Sequence[str]) -> None:
         columns.add_argument(f"--{role}", nargs="+", action="extend", default=[], metavar="NAME", help=text)
     parser.add_settings(ReadSettings, "reading", ["episode", "decimal", "clip_actions"])
     parser.add_settings(
-        CloneSettings, "learning", [name for name in CloneSettings.describe() if name not in ("squash", "log_std_init")]
+        CloneSettings,
+        "learning",
+        [name for name in CloneSettings.describe() if name not in ("squash", "log_std_init")],
     )
     flags = parser.parse(arguments)
     for role in ("obs", "action"):
         flags[role] = [name.strip() for word in flags[role] for name in word.split(",") if name.strip()]
-    flags["out"] = flags["out"] or _free_folder(f"clone-{flags['env']}")
+    flags["out"] = flags["out"] or free_folder(f"clone-{flags['env']}")
 
     from policygrad.cloning.clone import clone
 

@@ -1,6 +1,8 @@
 """Argument parsing that commands share: flags made from settings, and errors that name the fix."""
 
 import argparse
+import itertools
+import re
 import sys
 from collections.abc import Iterable, Sequence
 from pathlib import Path
@@ -57,3 +59,10 @@ def environment(name: str) -> str:
     if names_a_module(name):
         sys.path.append(str(Path.cwd()))
     return name
+
+
+def free_folder(name: str) -> Path:
+    """A new folder under `runs`, for a command that was given no --out."""
+    stem = re.sub(r"[^\w.-]", "-", name)
+    folders = (Path("runs", f"{stem}-{number}" if number > 1 else stem) for number in itertools.count(1))
+    return next(folder for folder in folders if not folder.exists())

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from policygrad.algorithms import ALGORITHMS, algorithm_named
-from policygrad.cli.parser import Parser, environment
+from policygrad.cli.parser import Parser, environment, free_folder
 from policygrad.errors import UsageError
 from policygrad.io.config import RunSettings, divide, read_toml
 
@@ -37,12 +37,8 @@ def run(parser: Parser, arguments: Sequence[str]) -> None:
 
     from policygrad.runs import train
 
-    out = out or _free_folder(f"{name}-{env}")
+    out = out or free_folder(f"{name}-{env}")
     agent = train(algorithm, env, out, init=init, **settings.to_dict())
     print(f"Saved {agent.steps:,} steps of training in {out}")
 
 
-def _free_folder(name: str) -> Path:
-    stem = re.sub(r"[^\w.-]", "-", name)
-    folders = (Path("runs", f"{stem}-{number}" if number > 1 else stem) for number in itertools.count(1))
-    return next(folder for folder in folders if not folder.exists())
