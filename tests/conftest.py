@@ -7,6 +7,7 @@ import pytest
 # Set before JAX is imported, and inherited by the commands that tests start.
 os.environ.setdefault("JAX_COMPILATION_CACHE_DIR", str(Path(__file__).parents[1] / ".pytest_cache" / "jax"))
 os.environ.setdefault("JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS", "0.05")
+os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")  # several processes share a GPU
 # Tests compile far more than they run.
 os.environ.setdefault("XLA_FLAGS", "--xla_backend_optimization_level=0")
 os.environ["PYTHONPATH"] = os.pathsep.join(
@@ -23,3 +24,8 @@ def float64():
 
     with jax.enable_x64():
         yield
+
+
+@pytest.fixture(autouse=True)
+def learn_on_a_gpu_if_there_is_one(monkeypatch):
+    monkeypatch.setattr("policygrad.training.devices.LARGE_PRODUCT", 0)

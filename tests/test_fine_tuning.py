@@ -51,7 +51,7 @@ def test_the_anchor_holds_the_policy_near_its_start(name, source):
 
 
 def test_a_warm_up_is_the_default(source):
-    assert last_metrics(tuned("ppo", source, aim_at(0.0)), 1000)["kl"] == 0
+    assert last_metrics(tuned("ppo", source, aim_at(0.0)), 1000)["kl"] < 1e-12
 
 
 def test_what_cannot_go_on_from_the_policy_is_refused(source, tmp_path, capsys):

@@ -96,6 +96,7 @@ def test_sac_finds_the_soft_optimum():
         "sac",
         lambda: Toy(observe=lambda env: [0.0], reward=lambda env, action: 2.0 * action - 1),
         gamma=0.5,
+        n_step=1,
         target_entropy=entropy,
         initial_temperature=1.0,
         learning_rate=1e-3,

@@ -81,8 +81,9 @@ class PPO(FirstOrder):
             functools.partial(self.loss, kl_price=price),
             self.optimiser(rate, self.max_grad_norm),
         )
-        epochs = {"n_epochs": self.n_epochs, "batch_size": self.batch_size}
-        actor, moments = descend(loss, actor, optimiser, carry.optimiser, samples, key, **epochs)
+        actor, moments = descend(
+            loss, actor, optimiser, carry.optimiser, samples, key, **self.epochs(samples.mask)
+        )
 
         new = actor(samples.inputs)
         if self.kl_penalty:

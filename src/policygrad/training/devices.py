@@ -6,6 +6,7 @@ import jax
 
 from policygrad import runtime
 from policygrad.algorithms.common.base import Algorithm, Plan
+from policygrad.algorithms.common.on_policy import BATCH_SIZE
 from policygrad.envs.source import Compiled, Source
 from policygrad.errors import UsageError
 
@@ -19,7 +20,7 @@ def learning_device(choice: str | None, algorithm: Algorithm, source: Source, pl
             return jax.devices(choice)[0]
         except RuntimeError:
             raise UsageError(f"JAX has no {choice!r} device here. It has {jax.devices()}.") from None
-    product = getattr(algorithm, "batch_size", 1) * max(algorithm.hidden, default=0) ** 2
+    product = (getattr(algorithm, "batch_size", None) or BATCH_SIZE) * max(algorithm.hidden, default=0) ** 2
     many_envs = isinstance(source, Compiled) and plan.n_envs >= MANY_COMPILED_ENVS
     return (
         jax.devices()[0]

@@ -69,7 +69,7 @@ class OffPolicy(ActorCritic):
     tau: Fraction = setting(0.005, "How far the target critics move toward the critics in a gradient step.")
     n_steps: Count | None = setting(None, f"Steps per environment in a rollout. By default {ROLLOUT} in all.")
     updates_per_step: Positive = setting(1.0, "Gradient steps for each step of an environment.")
-    n_step: Annotated[int, Meta(ge=1, le=1000)] = setting(1, "Rewards summed in a critic's target.")
+    n_step: Annotated[int, Meta(ge=1, le=1000)] = setting(3, "Rewards summed in a critic's target.")
     n_critics: Count = setting(2, "Number of Q networks.")
     critic_layer_norm: bool = setting(True, "Normalise the critics' hidden layers, which keeps Q in check.")
 

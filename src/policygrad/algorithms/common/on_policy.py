@@ -24,6 +24,7 @@ from policygrad.settings import Count, Fraction, NonNegative, Positive, setting
 
 N_ENVS = 16
 ROLLOUT = 2048
+BATCH_SIZE = 256
 
 
 class State(NamedTuple):
@@ -68,7 +69,9 @@ class OnPolicy(ActorCritic):
     gamma: Fraction = 0.995
     n_steps: Count | None = setting(None, f"Steps per environment in a rollout. By default {ROLLOUT} in all.")
     n_epochs: Count = setting(10, "Passes over each rollout.")
-    batch_size: Count = setting(256, "Steps in a minibatch.")
+    batch_size: Count | None = setting(
+        None, f"Steps in a minibatch. By default {BATCH_SIZE}, or a sixteenth of a larger rollout."
+    )
     critic_learning_rate: Positive = setting(1e-3, "Adam's step size for the critic.")
     max_grad_norm: Positive | None = setting(0.5, "Longest gradient that Adam is given.")
     ent_coef: NonNegative = setting(0.0, "Weight of the entropy bonus.")
@@ -107,6 +110,9 @@ class OnPolicy(ActorCritic):
         }
         return estimators[self.advantage]
 
+    def epochs(self, mask: Array) -> dict[str, int]:
+        return {"n_epochs": self.n_epochs, "batch_size": self.batch_size or max(BATCH_SIZE, mask.size // 16)}
+
     def init(self, key: Array, policy: Policy, plan: Plan) -> State:
         anchor = policy.actor if self.anchor_coef else None
         critic = self.init_critic(key, policy, plan)
@@ -124,8 +130,7 @@ class OnPolicy(ActorCritic):
         returns = advantage + values.now
         optimiser = self.optimiser(self.critic_learning_rate * decay, self.max_grad_norm)
         critic = critic.rescaled(returns, batch.mask)
-        epochs = {"n_epochs": self.n_epochs, "batch_size": self.batch_size}
-        fitted = critic.fit(values, returns, batch.mask, optimiser, key, **epochs)
+        fitted = critic.fit(values, returns, batch.mask, optimiser, key, **self.epochs(batch.mask))
         metrics = {
             "value": masked_mean(values.now, batch.mask),
             "explained_variance": explained_variance(values.now, returns, batch.mask),
