@@ -33,7 +33,8 @@ def held_out_rows(data: Demonstrations, share: float, rng: np.random.Generator) 
     n_rows = len(data.action[0])
     if n_rows < 2:
         raise UsageError("Cloning needs at least two steps: one to learn from, and one to hold out.")
-    group = data.episode if has_episodes(data) else np.arange(n_rows) * min(N_BLOCKS, n_rows) // n_rows
+    blocks = np.arange(n_rows) * min(N_BLOCKS, n_rows) // n_rows
+    group: Any = data.episode if has_episodes(data) else blocks
     lengths = np.bincount(group)
     order = rng.permutation(np.flatnonzero(lengths <= n_rows / 2))
     taken = np.cumsum(lengths[order])
@@ -49,9 +50,8 @@ def observation_moments(spaces: Spaces, observation: tuple[np.ndarray, ...]) -> 
     values = np.hstack([array.reshape(len(array), -1) for part, array in pairs if part in spaces.measured])
     # With no variance, the least change in what the logs kept constant would swamp the network.
     variance = np.where(np.ptp(values, axis=0) > 0, values.var(0, np.float64), 1)
-    return Moments(
-        *(np.asarray(it, np.float32) for it in (values.mean(0, np.float64), variance, len(values)))
-    )
+    moments = values.mean(0, np.float64), variance, len(values)
+    return Moments(*(jax.device_put(np.float32(moment)) for moment in moments))
 
 
 @dataclasses.dataclass(frozen=True)
@@ -77,7 +77,11 @@ class ActionScale:
     def fold_into(self, actor: Actor, log_widening: np.ndarray) -> Actor:
         """The actor that gives restored actions, from one that gives standardised ones too narrowly."""
         n, head = len(self.mean), actor.network.head
-        weight, bias, log_spread = np.array(head.weight), np.array(head.bias), np.log(self.spread) + log_widening
+        weight, bias, log_spread = (
+            np.array(head.weight),
+            np.array(head.bias),
+            np.log(self.spread) + log_widening,
+        )
         weight[:, :n] *= self.spread
         bias[:n] = bias[:n] * self.spread + self.mean
         if actor.log_std is None:

@@ -61,7 +61,7 @@ def _programs(spaces: Spaces, batch_size: int, min_std: float) -> tuple[Any, Any
 
     def learn(policy: Policy, moments: Any, rate: Array, examples: Examples, memory: Any) -> tuple[Any, Any]:
         inputs = policy.inputs(examples.observation, examples.start, memory)
-        data = Minibatch(inputs, examples.action, examples.side, np.ones(examples.start.shape, bool))
+        data = Minibatch(inputs, examples.action, examples.side, jnp.ones_like(examples.start))
         key = runtime.as_key(runtime.key_data(0))  # the rows come shuffled
         optimiser = Optimiser(rate, MAX_GRAD_NORM, None)
         actor, moments = descend(
@@ -69,7 +69,9 @@ def _programs(spaces: Spaces, batch_size: int, min_std: float) -> tuple[Any, Any
         )
         return policy.with_actor(actor), moments
 
-    def follow(policy: Policy, examples: Examples, memory: Any, mask: Array) -> tuple[Array, Array, Array | None]:
+    def follow(
+        policy: Policy, examples: Examples, memory: Any, mask: Array
+    ) -> tuple[Array, Array, Array | None]:
         inputs = policy.inputs(examples.observation, examples.start, memory)
         features, memory = policy.actor.network.features(inputs)
         distribution = policy.actor.distribution(policy.actor.network.head(features), inputs.legal)
@@ -138,4 +140,5 @@ class Fit:
             )
             totals, memory = totals + total, None if memory is None else piece[1][-1]
             pieces.append(piece)
-        return totals / n_rows, *jax.tree.map(lambda *arrays: np.concatenate(arrays)[:n_rows, 0], *pieces)
+        action, memories = jax.tree.map(lambda *arrays: np.concatenate(arrays)[:n_rows, 0], *pieces)
+        return totals / n_rows, action, memories

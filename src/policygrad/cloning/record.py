@@ -32,7 +32,7 @@ def record(
 
     def keep(first: int, batch: Batch) -> None:
         batch = jax.device_get(batch._replace(memory=None))
-        for column in np.flatnonzero(batch.mask.any(0)):
+        for column in np.flatnonzero(batch.mask.any(0)).tolist():
             steps = batch.mask[:, column], column
             pieces[first + column].append(jax.tree.map(lambda array, steps=steps: array[steps], batch))
 

@@ -1,12 +1,12 @@
 """CSV files, as programs write them and as spreadsheets save them."""
 
+import contextlib
 import csv
 import itertools
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import NamedTuple, NoReturn, TextIO
 
-import numpy as np
 import polars as pl
 
 from policygrad.errors import UsageError
@@ -57,19 +57,21 @@ class CsvFile:
         if binding.label is not None:
             columns.append(self._cell(binding.label).replace("", None).alias("label"))
         uneven = (pl.col(str(width - 1)) == "") | (pl.col(str(width)) != "")
-        frame = rows.select("row", *columns, uneven=uneven).collect(engine="streaming")
+        worded = pl.col("0").str.contains(r"^\p{L}")
+        frame = rows.select("row", *columns, uneven=uneven, worded=worded).collect(engine="streaming")
         if frame["uneven"].any():
             self._require_even_rows()
 
         arrays = {name: frame[f"number {name}"] for name in names}
         if binding.label is not None:
-            arrays.setdefault(binding.label, frame["label"])
+            arrays.setdefault(binding.label, frame["label"].rank("dense"))
         faults = [(column.is_null().arg_max(), name) for name, column in arrays.items() if column.has_nulls()]
         if faults:
             index, name = min(faults)
             self._refuse_cell(rows, frame["row"][index or 0], name, mark)
-        if binding.label is not None:
-            self._require_no_totals(frame, binding.label)
+        if frame.height > 1 and frame["worded"][-1] and frame["worded"].sum() == 1:
+            problem = "only this last row starts with a word, as a row of totals does. Remove it."
+            self._refuse(frame["row"][-1], self.header.names[0], problem)
         return Table(arrays, str(self._path), frame["row"].to_numpy())
 
     def _open(self) -> TextIO:
@@ -88,20 +90,15 @@ class CsvFile:
             wanted = [name for name in names if name in chosen or name.split("_")[0] in ("obs", "action")]
             return len(wanted), len(header.names)
 
-        headers = (
-            Header(names, separator, number, "\r" if line.endswith("\r") else "\n")
-            for number, line in enumerate(lines, 1)
-            for separator in SEPARATORS
-            for names in self._records(iter([line]), separator, strict=False)
-        )
+        headers = []
+        for (number, line), separator in itertools.product(enumerate(lines, 1), SEPARATORS):
+            with contextlib.suppress(csv.Error):  # under the wrong separator, a wide line is one huge cell
+                names = next(_records([line], separator, strict=False))
+                headers.append(Header(names, separator, number, "\r" if line.endswith("\r") else "\n"))
         header = max(headers, key=promise, default=None)
         if header is None or not header.names:
-            raise UsageError(f"{self._path} is empty.")
+            raise UsageError(f"{self._path} has no header in its first {HEADER_WITHIN} lines.")
         return header
-
-    def _records(self, lines: Iterator[str], separator: str, strict: bool) -> Iterator[list[str]]:
-        for cells in csv.reader(lines, delimiter=separator, skipinitialspace=True, strict=strict):
-            yield [cell.strip() for cell in cells]
 
     def _rows(self) -> pl.LazyFrame:
         """The rows that are not blank, as text, with one spare column in which a surplus cell shows."""
@@ -127,7 +124,7 @@ class CsvFile:
         return pl.col(str(self._positions[name]))
 
     def _decimal(self, rows: pl.LazyFrame, names: list[str]) -> str:
-        """The mark that the first rows use. `1,234` alone does not tell, except that `1.234` suits commas."""
+        """The mark that the first rows use. Neither `1,234` nor, outside plain CSV, `1.234` tells."""
         sample = rows.head(SAMPLE_ROWS).select("row", *map(self._cell, names)).collect().unpivot(index="row")
         marked = sample.filter(pl.col("value").str.contains(r"^[-+\d.,eE]*[.,][-+\d.,eE]*$")).sort("row")
         telling = marked["value"].filter(~marked["value"].str.contains(PERHAPS_THOUSANDS))
@@ -144,7 +141,7 @@ class CsvFile:
         header, row = self.header, self.header.line
         named = _filled(header.names)
         with self._open() as file:
-            records = self._records(itertools.islice(file, header.line, None), header.separator, strict=True)
+            records = _records(itertools.islice(file, header.line, None), header.separator, strict=True)
             try:
                 for row, cells in enumerate(records, header.line + 1):
                     if any(cells) and (len(cells) < named or _filled(cells) > len(header.names)):
@@ -157,23 +154,22 @@ class CsvFile:
                     f"{self._path}, row {row + 1}: a quotation is not closed ({error})."
                 ) from None
 
-    def _require_no_totals(self, frame: pl.DataFrame, name: str) -> None:
-        """A last row labelled by a word, under numbered episodes, is a spreadsheet's summary."""
-        is_number = frame["label"].tail(2).cast(pl.Float64, strict=False).is_not_null()
-        if np.array_equal(is_number, [True, False]):
-            self._refuse(frame["row"][-1], name, f"{frame['label'][-1]!r} is no episode. Remove the row.")
-
     def _refuse_cell(self, rows: pl.LazyFrame, row: int, name: str, mark: str) -> NoReturn:
         text = rows.filter(pl.col("row") == row).select(self._cell(name)).collect(engine="streaming").item()
         if not text:
             self._refuse(row, name, "the cell is blank. Fill it in, or remove the row.")
         form = f"Write plain numbers, such as -1234{mark}5"
         if ("," if mark == "." else ".") in text:
-            form += ", or change the decimal mark with --decimal"
+            form += ", with one decimal mark throughout (see --decimal)"
         self._refuse(row, name, f"{text[:40]!r} is not a number. {form}.")
 
     def _refuse(self, row: int, name: str, problem: str) -> NoReturn:
         raise UsageError(f"{self._path}, row {row}, column {name}: {problem}")
+
+
+def _records(lines: Iterable[str], separator: str, strict: bool) -> Iterator[list[str]]:
+    for cells in csv.reader(lines, delimiter=separator, skipinitialspace=True, strict=strict):
+        yield [cell.strip() for cell in cells]
 
 
 def _filled(cells: list[str]) -> int:

@@ -4,7 +4,6 @@ from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple, NoReturn
 
 import numpy as np
-import polars as pl
 
 from policygrad.envs.layout import Part
 from policygrad.envs.spaces import NO_BOUND, Spaces
@@ -104,7 +103,7 @@ class Table:
             fits &= values == np.round(values)
         if fits.all():
             return
-        row, column = np.unravel_index(np.argmin(fits), fits.shape)
+        row, column = divmod(int(np.argmin(fits)), len(names))
         value = float(values[row, column])
         if not abs(value) <= LARGEST:
             self._refuse(row, names[column], f"{value} is not a finite number within ±{LARGEST:g}.")
@@ -123,13 +122,10 @@ class Table:
 
     def _episodes(self, binding: Binding) -> np.ndarray | None:
         if binding.label is not None:
-            labels = self._arrays[binding.label]
-            if not isinstance(labels, pl.Series):
-                labels = self._column(binding.label, "biufUSOM")
-                labels = pl.Series(labels.astype(str) if labels.dtype.kind in "OM" else labels)
-            rows = pl.DataFrame({"label": labels}).with_row_index()
-            numbers = rows.select(pl.col("index").min().over("label").rank("dense") - 1)
-            return numbers.to_series().to_numpy().astype(np.int64)
+            labels = self._column(binding.label, "biufUSOM")
+            labels = labels.astype(str) if labels.dtype.kind == "O" else labels
+            _, first_rows, episode = np.unique(labels, return_index=True, return_inverse=True)
+            return first_rows.argsort().argsort()[episode]  # numbered as they first appear
         if not binding.flags:
             return None
         flags = []

@@ -46,7 +46,7 @@ def _from_csv(path: Path, spaces: Spaces, settings: ReadSettings) -> Demonstrati
 
 def _from_npz(path: Path, spaces: Spaces, settings: ReadSettings) -> Demonstrations:
     try:
-        with np.lib.npyio.NpzFile(str(path), allow_pickle=False) as arrays:
+        with path.open("rb") as file, np.lib.npyio.NpzFile(file, allow_pickle=False) as arrays:
             return _from_arrays(arrays, str(path), spaces, settings)
     except (zipfile.BadZipFile, zlib.error, EOFError) as error:
         raise UsageError(f"{path} is cut off or is not an NPZ file ({error}).") from None

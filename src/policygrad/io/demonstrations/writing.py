@@ -39,7 +39,7 @@ def write_episodes(path: Path, spaces: Spaces, episodes: Sequence[Episode]) -> N
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
         with tempfile.TemporaryDirectory(prefix=".recording-", dir=path.parent) as scratch:
-            draft = Path(scratch, path.name)
+            draft = Path(scratch, path.name).resolve()  # Minari cannot write to a relative path
             _WRITERS[path.suffix.lower()](draft, spaces, episodes)
             require_writable(path, spaces)
             draft.rename(path)
@@ -71,7 +71,7 @@ def _write_npz(path: Path, spaces: Spaces, episodes: Sequence[Episode]) -> None:
 
 def _write_csv(path: Path, spaces: Spaces, episodes: Sequence[Episode]) -> None:
     headings = {array_name(*pair): column_names(*pair) for pair in _parts(spaces)}
-    columns = {}
+    columns: dict[str, np.ndarray] = {}
     for name, array in _arrays(spaces, episodes).items():
         numbers = array.astype(np.uint8) if array.dtype == bool else array
         columns.update(zip(headings.get(name, [name]), numbers.reshape(len(array), -1).T, strict=True))
