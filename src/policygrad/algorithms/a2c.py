@@ -33,10 +33,10 @@ class A2C(FirstOrder):
     """Advantage Actor-Critic: one gradient step for each short rollout."""
 
     gamma: Fraction = 0.99
-    learning_rate: Positive = 1e-3
+    learning_rate: Positive = 7e-4
     n_steps: Count | None = setting(None, f"Steps per environment in a rollout. By default {ROLLOUT} in all.")
-    n_epochs: Count = setting(2, "The critic's passes over each rollout. The actor takes one step.")
-    batch_size: Count = setting(256, "Steps in each of the critic's minibatches.")
+    n_epochs: Count = setting(4, "The critic's passes over each rollout. The actor takes one step.")
+    batch_size: Count = setting(128, "Steps in each of the critic's minibatches.")
     critic: Literal["v", "q"] = setting("v", "Whether the critic learns the values of states or of actions.")
 
     def loss(self, actor: Actor, samples: Samples) -> Array:
