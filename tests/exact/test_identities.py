@@ -128,6 +128,13 @@ def test_the_performance_difference_and_every_bound(case):
         assert_ascending(bound.lower, new.j - old.j, bound.upper)
 
 
+@given(cases())
+def test_the_new_policys_values_make_the_return_bound_exact(case):
+    mdp, logits, new_logits, _ = case
+    old, new = at_logits(mdp, logits), at_logits(mdp, new_logits)
+    assert_close(exact.return_bound(mdp, old.policy, new.policy, new.v), [0, new.j - old.j, new.j - old.j])
+
+
 @pytest.mark.parametrize("gamma", [0, 0.9])
 def test_bounds_stay_true_when_the_kl_is_infinite(gamma):
     change = exact.compare(MDP.replace(gamma=gamma), POLICY, np.eye(2)[[0, 1, 0]])

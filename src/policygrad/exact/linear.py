@@ -1,5 +1,7 @@
 """Solves x = b + K x and its transpose, for a sparse K >= 0 whose powers vanish, such as gamma M."""
 
+import functools
+
 import numpy as np
 from scipy import sparse
 from scipy.sparse import csgraph, linalg
@@ -60,10 +62,30 @@ def _iterate(matrix: sparse.sparray, b: Table, order: float) -> Table:
         if error <= TOLERANCE * (size(b) + size(x)):
             return x
         with np.errstate(all="ignore"):
-            step = linalg.bicgstab(matrix, residual / error, rtol=1e-8, maxiter=ROUND_STEPS)[0] * error
+            step = _bicgstab(matrix, residual / error) * error
             if size(residual - matrix @ step) < error / 2:
                 x += step
                 continue
         for _ in range(4 * ROUND_STEPS):
             x += b - matrix @ x
     raise UsageError("This MDP is too large to factor and mixes too slowly to iterate on. Lower gamma.")
+
+
+def _bicgstab(matrix: sparse.sparray, b: Table) -> Table:
+    """One round. SciPy's wakes BLAS's threads for every dot product, which crawls on a busy machine."""
+    dot = functools.partial(np.einsum, "i,i")
+    x, residual, direction = np.zeros_like(b), b, b
+    size = rho = dot(b, b)
+    for _ in range(ROUND_STEPS):
+        moved = matrix @ direction
+        alpha = rho / dot(b, moved)
+        residual = residual - alpha * moved
+        smoothed = matrix @ residual
+        omega = dot(smoothed, residual) / (dot(smoothed, smoothed) or 1)
+        x += alpha * direction + omega * residual
+        residual = residual - omega * smoothed
+        if not dot(residual, residual) > 1e-16 * size:  # solved, or broken down
+            break
+        previous, rho = rho, dot(b, residual)
+        direction = residual + rho / previous * alpha / omega * (direction - omega * moved)
+    return x

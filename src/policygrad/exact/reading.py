@@ -83,7 +83,7 @@ def resting_states(successors: sparse.csr_array, rewards: Table) -> NDArray[np.b
     """The states that no action leaves and that pay nothing."""
     rows, following = successors.nonzero()
     states = rows // rewards.shape[1]
-    resting = ~rewards.any(1)
+    resting = np.count_nonzero(rewards, axis=1) == 0
     resting[states[states != following]] = False
     return resting
 
