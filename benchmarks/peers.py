@@ -1,4 +1,4 @@
-"""Virtual environments for the libraries that policygrad is compared with. They are never its dependencies."""
+"""Virtual environments for the libraries that policygrad is compared with, and never depends on."""
 
 import subprocess
 import sys

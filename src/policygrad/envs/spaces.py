@@ -116,6 +116,12 @@ class Spaces:
                 )
             if not sum(part.size for part in layout.parts):
                 raise UsageError(f"The space {layout.space} is empty.")
+        for part in self.observation.parts:
+            if part.is_mask and part.size != sum(self.choices):
+                raise UsageError(
+                    f"The observation's action_mask has {part.size} elements, "
+                    f"but the actions have {sum(self.choices)} choices."
+                )
 
     def anchored(self, first: Sequence[np.ndarray]) -> Self:
         """These spaces, with large observations measured from `first`, so that 1e9 ± 1 survives float32."""

@@ -10,18 +10,13 @@ import jax.numpy as jnp
 from jax import Array
 
 
-def _weights(key: Array, shape: tuple[int, ...], gain: float) -> Array:
-    """Uniform, with a variance of gain^2 / fan-in."""
-    limit = gain * math.sqrt(3 / max(math.prod(shape[:-1]), 1))
-    return jax.random.uniform(key, shape, "float32", -limit, limit)
-
-
 class Linear(eqx.Module):
     weight: Array
     bias: Array
 
     def __init__(self, n_inputs: int, n_outputs: int, key: Array, gain: float = 1.0) -> None:
-        self.weight = _weights(key, (n_inputs, n_outputs), gain)
+        limit = gain * math.sqrt(3 / max(n_inputs, 1))  # for a variance of gain^2 / n_inputs
+        self.weight = jax.random.uniform(key, (n_inputs, n_outputs), "float32", -limit, limit)
         self.bias = jnp.zeros(n_outputs, "float32")
 
     def __call__(self, x: Array) -> Array:
@@ -63,38 +58,47 @@ class Custom(eqx.Module):
         return jax.vmap(module)(x.reshape(-1, x.shape[-1])).reshape(*x.shape[:-1], -1)
 
 
+def patches(images: Array, size: int, stride: int) -> Array:
+    """Each square window of [batch, height, width, channel] as one vector. `stride` divides `size`.
+
+    A convolution is a matrix product of these. XLA's own has a gradient 15 times slower inside a CPU loop.
+    """
+    count, height, width, channels = images.shape
+    rows, columns, span = height // stride, width // stride, size // stride
+    blocks = images[:, : rows * stride, : columns * stride].reshape(count, rows, stride, columns, -1)
+    blocks = blocks.swapaxes(2, 3).reshape(count, rows, columns, stride * stride * channels)
+    rows, columns = rows - span + 1, columns - span + 1
+    return jnp.concatenate(
+        [blocks[:, i : i + rows, j : j + columns] for i in range(span) for j in range(span)], -1
+    )
+
+
 class CNN(eqx.Module):
     """The network of Mnih et al. (2015) for large images, and a lighter one for small images."""
 
-    kernels: tuple[Array, ...]
-    biases: tuple[Array, ...]
+    convolutions: tuple[Linear, ...]
     output: Linear
-    strides: tuple[int, ...] = eqx.field(static=True)
+    windows: tuple[tuple[int, int], ...] = eqx.field(static=True)  # size and stride
 
     def __init__(self, shape: Sequence[int], key: Array) -> None:
         height, width, channels = shape
-        if min(height, width) >= 36:
+        if (side := min(height, width)) >= 36:
             plan, n_features = [(8, 4, 32), (4, 2, 64), (3, 1, 64)], 512
         else:
-            plan, n_features = [(4, 2, 16), (3, 1, 32)] if min(height, width) > 12 else [(3, 1, 16)], 128
+            plan, n_features = [(4, 2, 16), (3, 1, 32)] if side > 12 else [(min(side, 3), 1, 16)], 128
         *keys, output_key = jax.random.split(key, len(plan) + 1)
-        kernels = []
+        convolutions = []
         for (size, stride, filters), layer_key in zip(plan, keys, strict=True):
-            window = min(size, height), min(size, width)
-            kernels.append(_weights(layer_key, (*window, channels, filters), math.sqrt(2)))
-            height, width = (height - window[0]) // stride + 1, (width - window[1]) // stride + 1
-            channels = filters
-        self.kernels = tuple(kernels)
-        self.biases = tuple(jnp.zeros(filters, "float32") for _, _, filters in plan)
-        self.strides = tuple(stride for _, stride, _ in plan)
+            convolutions.append(Linear(size * size * channels, filters, layer_key, math.sqrt(2)))
+            height, width, channels = (height - size) // stride + 1, (width - size) // stride + 1, filters
+        self.convolutions = tuple(convolutions)
+        self.windows = tuple((size, stride) for size, stride, _ in plan)
         self.output = Linear(height * width * channels, n_features, output_key, math.sqrt(2))
 
     def __call__(self, images: Array) -> Array:
         x = images.reshape(-1, *images.shape[-3:]).astype(self.output.bias.dtype) / 255
-        layout = ("NHWC", "HWIO", "NHWC")
-        for kernel, bias, stride in zip(self.kernels, self.biases, self.strides, strict=True):
-            x = jax.lax.conv_general_dilated(x, kernel, (stride, stride), "VALID", dimension_numbers=layout)
-            x = jax.nn.relu(x + bias)
+        for convolution, window in zip(self.convolutions, self.windows, strict=True):
+            x = jax.nn.relu(convolution(patches(x, *window)))
         return jax.nn.relu(self.output(x.reshape(*images.shape[:-3], -1)))
 
 
