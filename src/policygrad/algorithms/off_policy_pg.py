@@ -55,6 +55,8 @@ class State(NamedTuple):
 class OffPolicyPG(Episodic):
     """The importance-weighted policy gradient, which learns from each episode many times."""
 
+    N_EPISODES = 4
+
     weights: Literal["v-trace", "per-decision", "trajectory"] = setting("v-trace", "Importance weights.")
     kept_batches: Count = setting(4, "Batches to learn from: the newest, and those of earlier policies.")
     n_epochs: Count = setting(2, "Gradient steps on the kept episodes after each new batch.")
@@ -62,6 +64,7 @@ class OffPolicyPG(Episodic):
     trace_cap: Positive = setting(1.0, "V-trace's cap on the ratios that carry later steps back.")
     trace_lambda: Fraction = setting(0.95, "V-trace's trade of bias (0) for variance (1).")
     learning_rate: Positive = 1e-3
+    critic_learning_rate: Positive = 1e-3
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -91,9 +94,12 @@ class OffPolicyPG(Episodic):
             weights *= estimators.outer_discount(batch, self.gamma)
         return policy_gradient(policy, batch, weights), ratios
 
+    def episodes_held(self, per_batch: int) -> int:
+        return self.kept_batches * per_batch
+
     def init(self, key: Array, policy: Policy, plan: Plan) -> State:
         assert plan.episodes is not None
-        columns = self.kept_batches * plan.episodes
+        columns = self.episodes_held(plan.episodes)
         episodes = Replay.empty(policy.spaces, plan.n_steps * columns, columns).rows
         return State(
             policy=policy,

@@ -47,6 +47,8 @@ class State(NamedTuple):
 class Reinforce(Episodic):
     """REINFORCE: one step along the likelihood-ratio gradient for each batch of whole episodes."""
 
+    N_EPISODES = 8
+
     returns: Literal["reward-to-go", "full"] = setting(
         "reward-to-go", "Credit an action with the rewards that follow it, or with its whole episode's."
     )
@@ -73,41 +75,39 @@ class Reinforce(Episodic):
 
     def gradient(self, state: State, batch: Batch) -> Actor:
         """The estimate of grad J."""
-        weights, discount = self.advantages(state, batch), jnp.ones_like(batch.reward)
-        if self.outer_discount and self.returns == "reward-to-go":  # a full return has it already
-            discount = estimators.outer_discount(batch, self.gamma)
+        policy, critic, discount = state.policy, state.critic, self.discount(batch)
+        weights = self.weights(batch, *(critic.values(policy, batch)[:2] if critic else (None, None)))
         if self.baseline.startswith("optimal"):
-            return self.with_optimal_baseline(state.policy, batch, weights, discount)
-        return policy_gradient(state.policy, batch, jnp.einsum("te,te...->te...", discount, weights))
+            return self.with_optimal_baseline(policy, batch, weights)
+        if self.baseline == "action-dependent":
+            assert critic is not None and state.action_baseline is not None
+            by_factor = state.action_baseline.values(policy, batch, distribution_of(policy, batch))
+            weights = weights[..., None] - discount[..., None] * critic.scale.deviation * by_factor
+        return policy_gradient(policy, batch, weights)
 
-    def advantages(self, state: State, batch: Batch) -> Array:
-        """Each return less its baseline, shaped [time, episode], or [time, episode, factor]."""
+    def weights(self, batch: Batch, values: Any, next_values: Any) -> Array:
+        """gamma^t (G_t - B_t), or R - B_0, shaped [time, episode]. Without a critic, `values` is None."""
         returns = estimators.full_return if self.returns == "full" else estimators.reward_to_go
-        if not self.learns_values:
-            observed = returns(batch, self.gamma)
-            if self.baseline != "mean":
-                return observed
-            running = batch.mask[:1] if self.returns == "full" else batch.mask
-            return observed - baselines.leave_one_out(observed[: len(running)], running)
+        observed = returns(batch, self.gamma, next_values if self.learns_values else None)
+        baseline = jnp.zeros_like(observed)
+        if self.baseline == "mean":
+            baseline = baselines.leave_one_out(observed, batch.mask)
+        elif self.learns_values:
+            baseline = values
+        return self.discount(batch) * (observed - (baseline[0] if self.returns == "full" else baseline))
 
-        assert state.critic is not None
-        values = state.critic.values(state.policy, batch)
-        expected = values.now[:1] if self.returns == "full" else values.now
-        advantages = returns(batch, self.gamma, values.next) - expected
-        if self.baseline == "value":
-            return advantages
-        assert state.action_baseline is not None
-        others = state.action_baseline.values(state.policy, batch, distribution_of(state.policy, batch))
-        return advantages[..., None] - state.critic.scale.deviation * others
+    def discount(self, batch: Batch) -> Array:
+        applies = self.outer_discount and self.returns != "full"  # a full return is discounted from step 0
+        return estimators.outer_discount(batch, self.gamma if applies else 1.0)
 
-    def with_optimal_baseline(self, policy: Policy, batch: Batch, returns: Array, discount: Array) -> Actor:
+    def with_optimal_baseline(self, policy: Policy, batch: Batch, weights: Array) -> Actor:
         """The baseline that gives the least variance needs each episode's own gradient X and score Y."""
 
         def of_episode(episode: Batch, weights: Array) -> Array:
             episode, weights = jax.tree.map(lambda array: array[:, None], (episode, weights))
             return ravel_pytree(policy_gradient(policy, episode, weights))[0]
 
-        x, y = (jax.vmap(of_episode, 1)(batch, weights) for weights in (discount * returns, discount))
+        x, y = (jax.vmap(of_episode, 1)(batch, it) for it in (weights, self.discount(batch)))
         baseline = baselines.optimal(x, y, per_coordinate=self.baseline == "optimal-per-coordinate")
         return ravel_pytree(policy.actor)[1](
             (x - baseline * y).sum(0) / estimators.count_episodes(batch.mask)
@@ -147,12 +147,14 @@ class Reinforce(Episodic):
     def init(self, key: Array, policy: Policy, plan: Plan) -> State:
         assert plan.episodes is not None
         optimiser, keys = self.optimiser(0.0, self.max_grad_norm), jax.random.split(key)
-        by_factor = self.baseline == "action-dependent"
+        action_baseline = None
+        if self.baseline == "action-dependent":
+            action_baseline = ActionBaseline.create(policy, self.critic_architecture, optimiser, keys[1])
         return State(
             policy=policy,
             optimiser=None if self.line_search else optimiser.init(policy.actor),
             critic=self.init_critic(keys[0], policy, plan.episodes) if self.learns_values else None,
-            action_baseline=ActionBaseline.create(policy, self, optimiser, keys[1]) if by_factor else None,
+            action_baseline=action_baseline,
             anchor=policy.actor if self.anchor_coef else None,
             steps=jnp.zeros((), "float32"),
         )

@@ -2,7 +2,7 @@
 
 import dataclasses
 import math
-from typing import Any
+from typing import Any, ClassVar
 
 import jax
 import jax.numpy as jnp
@@ -20,9 +20,8 @@ from policygrad.maths.estimators import count_episodes, likelihood_loss, reward_
 from policygrad.maths.statistics import Moments, explained_variance, masked_mean
 from policygrad.models.inputs import Inputs
 from policygrad.models.policy import Actor, Policy
-from policygrad.settings import Count, Fraction, NonNegative, Positive, setting
+from policygrad.settings import Count, NonNegative, Positive, setting
 
-N_EPISODES = 8
 N_STEPS = 1000
 CRITIC_MINIBATCHES = 8
 MAX_BATCH_BYTES = 8e9
@@ -51,9 +50,11 @@ def policy_gradient(policy: Policy, batch: Batch, weights: Array) -> Actor:
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class Episodic(ActorCritic):
-    gamma: Fraction = 0.99
+    WARMUP_STEPS = 10_000
+    N_EPISODES: ClassVar[int]
+
     n_episodes: Count | None = setting(
-        None, f"Episodes in a batch. By default one for each environment, and at least {N_EPISODES}."
+        None, "Episodes in a batch. By default one for each environment, and at least a few."
     )
     n_steps: Count | None = setting(
         None, f"Steps at which an episode is cut short. By default the time limit, or else {N_STEPS}."
@@ -61,27 +62,33 @@ class Episodic(ActorCritic):
     outer_discount: bool = setting(
         False, "Weigh step t by gamma^t. That is unbiased, but learns little from late steps."
     )
-    learning_rate: Positive = setting(3e-3, "Adam's step size for the actor.")
+    learning_rate: Positive = setting(6e-3, "Adam's step size for the actor.")
     critic_learning_rate: Positive = setting(3e-3, "Adam's step size for the critic.")
     critic_epochs: Count = setting(1, "The critic's passes over each batch.")
     max_grad_norm: Positive | None = setting(0.5, "Longest gradient that Adam is given.")
     ent_coef: NonNegative = setting(0.0, "Weight of the entropy bonus.")
 
     def plan(self, spaces: Spaces, n_envs: int | None, time_limit: int | None) -> Plan:
-        episodes = self.n_episodes or max(n_envs or 0, N_EPISODES)
+        episodes = self.n_episodes or max(n_envs or 0, self.N_EPISODES)
         n_steps = self.n_steps or time_limit or N_STEPS
         parts = zip(spaces.observation.parts, spaces.observation_dtypes, strict=True)
         observed = sum(part.size * np.dtype(dtype).itemsize for part, dtype in parts)
-        size = n_steps * episodes * (2 * observed + 4 * (spaces.action_size + sum(self.hidden)))
+        held = self.episodes_held(episodes)
+        size = n_steps * held * (2 * observed + 4 * (spaces.action_size + sum(self.hidden)))
         if size > MAX_BATCH_BYTES:
             raise UsageError(
-                f"{episodes:,} episodes of up to {n_steps:,} steps need {size / 1e9:,.1f} GB, and the limit "
+                f"{held:,} episodes of up to {n_steps:,} steps need {size / 1e9:,.1f} GB, and the limit "
                 f"is {MAX_BATCH_BYTES / 1e9:.0f} GB. Cut episodes short with n_steps, or use PPO."
             )
         return Plan(n_envs or episodes, n_steps, episodes)
 
+    def episodes_held(self, per_batch: int) -> int:
+        """How many episodes an update learns from."""
+        return per_batch
+
     def init_critic(self, key: Array, policy: Policy, n_episodes: int) -> ValueCritic:
-        return ValueCritic.create(policy, self, self.optimiser(0.0, self.max_grad_norm), n_episodes, key)
+        optimiser = self.optimiser(0.0, self.max_grad_norm)
+        return ValueCritic.create(policy, self.critic_architecture, optimiser, n_episodes, key)
 
     def critic_passes(self, mask: Array) -> dict[str, int]:
         """A fixed number of minibatches, since the share of a batch that is padding varies widely."""

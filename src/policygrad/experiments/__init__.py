@@ -1,0 +1,1 @@
+"""Measurements that are made of many episodes or many runs."""
