@@ -31,7 +31,8 @@ class Played(NamedTuple):
 
     @classmethod
     def by(cls, policy: Policy, batch: Batch) -> "Played":
-        return cls(batch._replace(memory=None), distribution_of(policy, batch).log_prob(batch.action))
+        log_prob = distribution_of(policy, batch).log_prob(batch.action)
+        return cls(batch._replace(memory=None), jnp.where(batch.mask, log_prob, 0))
 
     def add(self, new: "Played") -> "Played":
         return jax.tree.map(lambda new, old: jnp.concatenate([new, old], 1)[:, : old.shape[1]], new, self)

@@ -113,11 +113,12 @@ class Episodic(ActorCritic):
         deviation = Moments.empty().merge(reward_to_go(batch, self.gamma), batch.mask).deviation
         unit = deviation * jnp.maximum(batch.mask.sum(), 1) / count_episodes(batch.mask)
         inputs = episode_inputs(policy, batch)
+        start = None if anchor is None else anchor(inputs)
 
         def bonus(actor: Actor) -> Array:
             new = actor(inputs)
             entropy = self.ent_coef * masked_mean(new.entropy(), batch.mask) if self.ent_coef else 0.0
-            return jnp.asarray(entropy - self.pull(anchor and anchor(inputs), new, batch.mask))
+            return jnp.asarray(entropy - self.pull(start, new, batch.mask))
 
         return jax.tree.map(lambda a, b: a / unit + b, gradient, jax.grad(bonus)(policy.actor))
 

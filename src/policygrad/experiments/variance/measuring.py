@@ -131,7 +131,7 @@ class Player:
         """J ends where an episode is cut short, so that counts as a termination."""
         flat = FlatPolicy.of(jax.device_put(policy, runtime.cpu()))
         batch = collect_episodes(self._collector, flat, next(self._seeds))
-        return batch._replace(terminated=batch.done, truncated=np.zeros_like(batch.mask))
+        return batch._replace(terminated=batch.done, truncated=batch.truncated & False)
 
     def batches(self, policy: Policy, count: int, label: str) -> Iterator[Batch]:
         console = Console(stderr=True)
