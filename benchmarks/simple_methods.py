@@ -132,8 +132,10 @@ def in_own_process(python, side, index, seconds):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
-    parser.add_argument("--peers", default=sys.executable, help="a Python that has Stable-Baselines3")
-    parser.add_argument("--tianshou", help="a Python that has Tianshou 2, if that of --peers does not")
+    parser.add_argument(
+        "--peers", default=sys.executable, help="a Python that has Stable-Baselines3 and MuJoCo"
+    )
+    parser.add_argument("--tianshou", help="one that has Tianshou 2 and MuJoCo, if that one does not")
     parser.add_argument("--seconds", type=float, default=3.0, help="of each timing")
     parser.add_argument("--pairs", type=int, default=3)
     parser.add_argument("--one", nargs=2, help=argparse.SUPPRESS)

@@ -11,6 +11,7 @@ import optax
 import pytest
 import worked_mdp as worked
 from gymnasium.spaces import Discrete
+from jax.flatten_util import ravel_pytree
 from scipy import optimize
 
 import policygrad as pg
@@ -149,6 +150,13 @@ def test_the_tabular_natural_gradient_is_the_centred_advantage():
     assert_close(logits_of(direction), worked.NATURAL_GRADIENT)
     centred = worked.ADVANTAGE - worked.ADVANTAGE.mean(1, keepdims=True)
     assert_close(logits_of(direction), centred / (1 - worked.GAMMA))
+
+
+def test_the_trust_region_measures_the_surrogate_and_the_kl_from_old_to_new():
+    model = LocalModel(*worked_samples())
+    theta = ravel_pytree(tabular(worked.NEW_LOGITS).actor)[0]
+    assert_close(jax.jit(model.kl)(theta), worked.COMPARISON["mean_kl"])
+    assert_close(jax.jit(model.surrogate)(theta, worked.ADVANTAGE), worked.COMPARISON["surrogate"])
 
 
 @functools.cache

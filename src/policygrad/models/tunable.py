@@ -54,7 +54,7 @@ class Greedy(Policy, Tunable):
         """1 / sqrt(fan-in), so that a change moves a layer's output as far whatever its width."""
         leaves = jax.tree.leaves(self.actor.network)
         fan_ins = [max(math.prod(leaf.shape[:-1]), 1) for leaf in leaves]
-        return np.repeat(np.float32(fan_ins) ** -0.5, [leaf.size for leaf in leaves])
+        return np.repeat(np.array(fan_ins, np.float32) ** -0.5, [leaf.size for leaf in leaves])
 
     def with_theta(self, theta: Array) -> Self:
         return eqx.tree_at(lambda it: it.actor.network, self, ravel_pytree(self.actor.network)[1](theta))
@@ -63,7 +63,8 @@ class Greedy(Policy, Tunable):
         self, thetas: Any, memory: Any, observation: Observation, start: Any, key: Array, running: Any
     ) -> tuple[Array, Array | None]:
         def act(theta: Array, batch_of_one: Any) -> Any:
-            return self.with_theta(theta).act(*batch_of_one, key, deterministic=True)
+            memory, observation, start = batch_of_one
+            return self.with_theta(theta).act(memory, observation, start, key, deterministic=True)
 
         batches = jax.tree.map(lambda array: array[:, None], (memory, observation, start))
         return jax.tree.map(lambda array: array[:, 0], jax.vmap(act)(thetas, batches))
