@@ -35,9 +35,8 @@ def actions(agent):
 
 @pytest.mark.parametrize("name", ["ppo", "trpo", "sac", "mpo"])
 def test_the_policy_is_kept_while_the_critic_warms_up_and_then_improves(name, source, tmp_path):
-    agent = tuned(name, source, aim_at(0.0), critic_warmup=640).learn(640)
+    agent = tuned(name, source, aim_at(0.0), critic_warmup=640, anchor_half_life=100).learn(640)
     np.testing.assert_array_equal(actions(agent), actions(source))
-    assert agent.policy.actor.log_std >= -1.5 > source.policy.actor.log_std
     agent.save(tmp_path / "agent")
     agent = pg.load(tmp_path / "agent", aim_at(0.0), workers=0, progress=False).learn(4000)
     np.testing.assert_allclose(actions(agent), 0, atol=0.2)
@@ -48,6 +47,12 @@ def test_the_policy_is_kept_while_the_critic_warms_up_and_then_improves(name, so
 def test_the_anchor_holds_the_policy_near_its_start(name, source):
     agent = tuned(name, source, aim_at(0.0), critic_warmup=0, anchor_coef=20).learn(4000)
     np.testing.assert_allclose(actions(agent), actions(source), atol=0.1)
+
+
+def test_only_a_clone_gets_more_noise(source):
+    clone = from_policy(source.algorithm, source.policy, None, 0)
+    own, widened = (tuned("ppo", it, aim_at(0.0)).policy.actor.log_std for it in (source, clone))
+    assert own == source.policy.actor.log_std < widened == np.float32(-0.7)
 
 
 def test_a_warm_up_is_the_default(source):

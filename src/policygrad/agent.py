@@ -62,7 +62,9 @@ class Agent:
         start = None
         if init is not None:
             source = init if isinstance(init, Agent) else load(init)
-            self.algorithm, start = algorithm.starting_from(source.algorithm), source.policy
+            self.algorithm = algorithm.starting_from(source.algorithm)
+            # A trained policy has found its own amount of noise, and more would unsettle it.
+            start = source.policy if source.steps else source.policy.exploring()
         self._attach(env, None, start, n_envs=n_envs, workers=workers, device=device, timeout=timeout)
 
     def _describe(self, algorithm: Algorithm, seed: int, counts: Counts, progress: bool) -> None:
@@ -197,6 +199,8 @@ class Agent:
             self._close()
 
     def _require_trainer(self) -> Trainer:
+        if self._checkpoint is not None:
+            self._checkpoint.require_resumable()
         if self._trainer is None:
             raise UsageError(
                 "This agent was loaded without an environment. To learn, use pg.load(path, env=...)."

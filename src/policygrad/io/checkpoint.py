@@ -83,7 +83,7 @@ class Checkpoint:
     def require_resumable(self) -> None:
         if "learned.stream" not in self.arrays:
             raise UsageError(
-                f"{self.path} holds a policy and no training to go on with. Start a new run from it, "
+                f"{self.path or 'This agent'} holds a policy and no training to go on with. Start a new run from it, "
                 "with `policygrad train --init` or `pg.Agent(..., init=...)`."
             )
 

@@ -17,6 +17,7 @@ def fisher_product(
 
     There the KL's gradient is zero, so H = J^T M J exactly, with J the Jacobian of `distribution` and M the
     KL's Hessian in the distribution's own parameters. This saves the network's second derivatives.
+    Those parameters must be free ones, such as logits that `mean_kl` itself normalises.
     """
     old, push = jax.linearize(distribution, theta)
     pull = jax.linear_transpose(push, theta)

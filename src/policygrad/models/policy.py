@@ -21,7 +21,7 @@ from policygrad.models.layers import Linear
 from policygrad.models.network import Network
 
 LOG_STD_RANGE = (-10.0, 2.0)
-MIN_STARTING_LOG_STD = -1.5
+MIN_CLONE_LOG_STD = -0.7
 FROZEN_COUNT = 1e30  # no batch moves statistics that stand for this many samples
 
 
@@ -45,6 +45,10 @@ class AbstractPolicy(eqx.Module):
     def runs_python(self) -> bool:
         """Whether `act` calls the user's own code, and so is best not compiled."""
         return False
+
+    def exploring(self) -> Self:
+        """A clone, with enough noise to try what its teacher never did."""
+        return self
 
     def adopt(self, source: "AbstractPolicy") -> Self:
         """This new policy, made to act as `source` does so that training can go on from there."""
@@ -132,15 +136,19 @@ class Policy(AbstractPolicy):
         distribution = self.actor.distribution(outputs, legal)
         return distribution.mode() if deterministic else distribution.sample(key), memory
 
+    def exploring(self) -> Self:
+        if self.actor.log_std is None:
+            return self
+        log_std = jnp.maximum(self.actor.log_std, MIN_CLONE_LOG_STD)
+        return self.with_actor(dataclasses.replace(self.actor, log_std=log_std))
+
     def adopt(self, source: AbstractPolicy) -> Self:
         if not isinstance(source, Policy):
             return super().adopt(source)
-        log_std, moments = source.actor.log_std, source.moments
-        if log_std is not None:  # a copy of a deterministic controller would otherwise try nothing new
-            log_std = jnp.maximum(log_std, MIN_STARTING_LOG_STD)
+        moments = source.moments
         if moments is not None:  # moving them would change the policy with no gradient's consent
             moments = moments._replace(n=jnp.where(moments.n > 0, FROZEN_COUNT, moments.n))
-        actor = dataclasses.replace(source.actor, log_std=log_std, value_head=self.actor.value_head)
+        actor = dataclasses.replace(source.actor, value_head=self.actor.value_head)
         return dataclasses.replace(self, actor=actor, moments=moments)
 
     def with_actor(self, actor: Actor) -> Self:

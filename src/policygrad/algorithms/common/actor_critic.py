@@ -1,7 +1,7 @@
 """What actors with a critic share: the critic's shape, and a safe start from a policy that is good."""
 
 import dataclasses
-from typing import Any, ClassVar, Self
+from typing import Any, ClassVar, NamedTuple, Self
 
 import jax
 import jax.numpy as jnp
@@ -11,21 +11,34 @@ from policygrad.algorithms.common.base import Algorithm
 from policygrad.maths.distributions import Distribution
 from policygrad.maths.statistics import masked_mean
 from policygrad.models.architecture import Activation, Architecture, Widths
-from policygrad.settings import NonNegative, Whole, setting
+from policygrad.models.inputs import Inputs
+from policygrad.models.policy import Actor
+from policygrad.settings import Count, NonNegative, Whole, setting
+
+
+class Anchor(NamedTuple):
+    """What the starting policy would do at each sample, and how strongly to stay near that."""
+
+    start: Distribution
+    weight: Array
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class ActorCritic(Algorithm):
+    # The defaults where training starts from a policy.
     WARMUP_STEPS: ClassVar[int]
+    ANCHOR_COEF: ClassVar[float] = 0.0
 
     critic_hidden: Widths | None = setting(None, "Widths of the critic's layers. By default the actor's.")
     critic_activation: Activation | None = setting(None, "The critic's nonlinearity. By default the actor's.")
     critic_warmup: Whole | None = setting(
         None, "Steps for which only the critic learns. By default none, unless training starts from a policy."
     )
-    anchor_coef: NonNegative = setting(
-        0.0, "Weight of a KL pull toward the policy that training started from."
+    anchor_coef: NonNegative | None = setting(
+        None,
+        "Weight of a KL pull toward the starting policy. By default only SAC and MPO use one, with --init.",
     )
+    anchor_half_life: Count | None = setting(25_000, "Steps in which that pull halves.")
 
     @property
     def critic_architecture(self) -> Architecture:
@@ -39,6 +52,7 @@ class ActorCritic(Algorithm):
             critic_hidden=critic.hidden,
             critic_activation=critic.activation,
             critic_warmup=self.WARMUP_STEPS if self.critic_warmup is None else self.critic_warmup,
+            anchor_coef=self.ANCHOR_COEF if self.anchor_coef is None else self.anchor_coef,
         )
 
     def after_warmup(self, steps: Array, improved: Any, unchanged: Any) -> Any:
@@ -48,6 +62,12 @@ class ActorCritic(Algorithm):
         warm = steps >= float(self.critic_warmup)
         return jax.tree.map(lambda new, old: jnp.where(warm, new, old), improved, unchanged)
 
-    def pull(self, anchor: Distribution | None, new: Distribution, mask: Array) -> Array | float:
-        """anchor_coef * E KL(anchor || p'), to be added to an actor's loss."""
-        return 0.0 if anchor is None else self.anchor_coef * masked_mean(anchor.kl(new), mask)
+    def anchor(self, start: Actor | None, inputs: Inputs, mask: Array, steps: Array) -> Anchor | None:
+        if start is None or not self.anchor_coef:
+            return None
+        fading = 1.0 if self.anchor_half_life is None else 0.5 ** (steps / float(self.anchor_half_life))
+        return Anchor(start(inputs), jnp.full(mask.shape, self.anchor_coef * fading))
+
+    def pull(self, anchor: Anchor | None, new: Distribution, mask: Array) -> Array | float:
+        """weight * E KL(start || p'), to be added to an actor's loss."""
+        return 0.0 if anchor is None else masked_mean(anchor.weight * anchor.start.kl(new), mask)

@@ -10,13 +10,12 @@ import optax
 from jax import Array
 from msgspec import Meta
 
-from policygrad.algorithms.common.actor_critic import ActorCritic
+from policygrad.algorithms.common.actor_critic import ActorCritic, Anchor
 from policygrad.algorithms.common.base import Plan
 from policygrad.algorithms.common.replay import Replay
 from policygrad.batch import Batch, Metrics
 from policygrad.envs.spaces import Spaces
 from policygrad.errors import UsageError
-from policygrad.maths.distributions import Distribution
 from policygrad.maths.statistics import TINY, Moments, masked_mean
 from policygrad.models.architecture import Activation, Widths
 from policygrad.models.critics import QCritics
@@ -48,7 +47,7 @@ class Samples(NamedTuple):
     inputs: Inputs
     action: Array
     mask: Array
-    anchor: Distribution | None
+    anchor: Anchor | None
 
     def mean(self, values: Array) -> Array:
         return masked_mean(values, self.mask)
@@ -57,6 +56,7 @@ class Samples(NamedTuple):
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class OffPolicy(ActorCritic):
     WARMUP_STEPS = 5000
+    ANCHOR_COEF = 1.0  # Q is only right near the actions in the replay, and the actor would exploit the rest
 
     hidden: Widths = (256, 256)
     activation: Activation = "relu"
@@ -118,7 +118,7 @@ class OffPolicy(ActorCritic):
             replay_key, critic_key, actor_key = jax.random.split(jax.random.fold_in(key, index), 3)
             drawn = replay.sample(replay_key, self.batch_size, self.gamma, self.n_step)
             inputs, next_inputs = policy.inputs(drawn.observation), policy.inputs(drawn.next_observation)
-            anchor = None if state.anchor is None else state.anchor(inputs)
+            anchor = self.anchor(state.anchor, inputs, drawn.mask, state.steps)
             samples = Samples(inputs, drawn.action, drawn.mask, anchor)
             current = policy.with_actor(actor)
             next_value = self.soft_value(current, carry, critics.target, next_inputs, critic_key)

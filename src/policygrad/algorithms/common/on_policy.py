@@ -9,7 +9,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from policygrad.algorithms.common.actor_critic import ActorCritic
+from policygrad.algorithms.common.actor_critic import ActorCritic, Anchor
 from policygrad.algorithms.common.base import Plan
 from policygrad.algorithms.common.value_critic import ValueCritic
 from policygrad.batch import Batch, Metrics
@@ -52,7 +52,7 @@ class Samples(NamedTuple):
     advantage: Array  # standardised
     mask: Array
     extra: Any = None  # by default the standardised return, for a value head on the actor
-    anchor: Distribution | None = None
+    anchor: Anchor | None = None
 
     def ratio(self, new: Distribution) -> Array:
         """p'(a|s) / p(a|s)."""
@@ -160,7 +160,7 @@ class OnPolicy(ActorCritic):
             advantage=standardise(critique.advantage, batch.mask),
             mask=batch.mask,
             extra=critique.extra,
-            anchor=None if state.anchor is None else state.anchor(inputs),
+            anchor=self.anchor(state.anchor, inputs, batch.mask, state.steps),
         )
         *improved, metrics = self.improve(policy.actor, state.carry, samples, decay, actor_key)
         waiting = dataclasses.replace(policy.actor, value_head=improved[0].value_head)
