@@ -2,12 +2,14 @@
 
 Both sides step the same Gymnasium environments in one process, standardise observations, use 64 x 64 tanh
 networks, and take one Adam step on each whole batch. Each timing is a process of its own, after a warm-up.
-The sides alternate, and the table gives medians.
+The sides alternate, and the table gives medians. PyTorch gets one thread unless OMP_NUM_THREADS says
+otherwise, since on a busy machine more make networks this small several times slower.
 
 python benchmarks/simple_methods.py --peers PYTHON [--tianshou PYTHON]
 """
 
 import argparse
+import os
 import statistics
 import subprocess
 import sys
@@ -124,7 +126,8 @@ def steps_per_second(side, work, seconds):
 
 def in_own_process(python, side, index, seconds):
     command = [python, __file__, "--one", side, str(index), "--seconds", str(seconds)]
-    result = subprocess.run(command, capture_output=True, text=True)
+    environment = {"OMP_NUM_THREADS": "1"} | dict(os.environ)
+    result = subprocess.run(command, capture_output=True, text=True, env=environment)
     if result.returncode:
         sys.exit(f"{side} failed under {python}:\n{result.stderr}")
     return float(result.stdout.split()[-1])
