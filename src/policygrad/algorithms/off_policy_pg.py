@@ -120,7 +120,7 @@ class OffPolicyPG(Episodic):
         def epoch(carry: tuple[Actor, Any], _: None) -> tuple[tuple[Actor, Any], Array]:
             current = policy.with_actor(carry[0])
             gradient, ratios = self.gradient(current, played, values)
-            direction = self.direction(gradient, current, state.anchor, kept)
+            direction = self.direction(gradient, current, state, kept)
             return self.ascend(*carry, direction, rate), importance.effective_sample_size(ratios, kept.mask)
 
         before = policy.actor, state.optimiser

@@ -163,7 +163,7 @@ class Reinforce(Episodic):
         # Only a new policy, which ignores its inputs, may change its statistics between acting and learning.
         state = state._replace(policy=state.policy.observe(batch, only_if_first=True))
         policy, rate = state.policy, self.learning_rate * self.decay(state.steps)
-        direction = self.direction(self.gradient(state, batch), policy, state.anchor, batch)
+        direction = self.direction(self.gradient(state, batch), policy, state, batch)
         if self.line_search:
             (actor, metrics), moments = self.search(policy, batch, direction, rate), None
         else:

@@ -105,7 +105,7 @@ class Episodic(ActorCritic):
             "explained_variance": explained_variance(values.now, targets, mask),
         }
 
-    def direction(self, gradient: Actor, policy: Policy, anchor: Actor | None, batch: Batch) -> Actor:
+    def direction(self, gradient: Actor, policy: Policy, state: Any, batch: Batch) -> Actor:
         """The gradient per step and per deviation of the return, plus that of the entropy and the anchor.
 
         In these units, no setting depends on the size of the rewards or the length of the episodes.
@@ -113,12 +113,12 @@ class Episodic(ActorCritic):
         deviation = Moments.empty().merge(reward_to_go(batch, self.gamma), batch.mask).deviation
         unit = deviation * jnp.maximum(batch.mask.sum(), 1) / count_episodes(batch.mask)
         inputs = episode_inputs(policy, batch)
-        start = None if anchor is None else anchor(inputs)
+        anchor = self.anchor(state.anchor, inputs, batch.mask, state.steps)
 
         def bonus(actor: Actor) -> Array:
             new = actor(inputs)
             entropy = self.ent_coef * masked_mean(new.entropy(), batch.mask) if self.ent_coef else 0.0
-            return jnp.asarray(entropy - self.pull(start, new, batch.mask))
+            return jnp.asarray(entropy - self.pull(anchor, new, batch.mask))
 
         return jax.tree.map(lambda a, b: a / unit + b, gradient, jax.grad(bonus)(policy.actor))
 
