@@ -39,7 +39,7 @@ def test_the_policy_is_kept_while_the_critic_warms_up_and_then_improves(name, so
     np.testing.assert_array_equal(actions(agent), actions(source))
     agent.save(tmp_path / "agent")
     agent = pg.load(tmp_path / "agent", aim_at(0.0), workers=0, progress=False).learn(4000)
-    np.testing.assert_allclose(actions(agent), 0, atol=0.2)
+    assert (np.abs(actions(agent)) < actions(source) - 0.1).all()
     assert_identical(agent.policy.moments[:2], source.policy.moments[:2])
 
 

@@ -45,7 +45,7 @@ class Worker:
         self._timeout = timeout
         ours, theirs = socket.socketpair()
         self._channel = Channel(ours, spin)
-        start = f"import sys; sys.path[:] = {sys.path!r}; from {__name__} import serve; "
+        start = f"import sys; sys.path[:] = {list(map(str, sys.path))!r}; from {__name__} import serve; "
         with theirs:
             self._process = subprocess.Popen(
                 [sys.executable, "-c", f"{start}serve({theirs.fileno()}, {memory}, {spin})"],

@@ -83,8 +83,8 @@ class Checkpoint:
     def require_resumable(self) -> None:
         if "learned.stream" not in self.arrays:
             raise UsageError(
-                f"{self.path or 'This agent'} holds a policy and no training to go on with. Start a new run from it, "
-                "with `policygrad train --init` or `pg.Agent(..., init=...)`."
+                f"{self.path or 'This agent'} holds a policy and no training to go on with. "
+                "Start a new run from it, with `policygrad train --init` or `pg.Agent(..., init=...)`."
             )
 
     def algorithm(self) -> Algorithm:

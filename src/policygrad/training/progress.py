@@ -34,7 +34,7 @@ def showing_progress(goal: int) -> Iterator[Callable[[Mapping[str, float]], None
             yield lambda metrics: bar.update(task, completed=metrics["steps"], description=describe(metrics))
         return
 
-    next_line = 0.0
+    next_line = math.inf
 
     def print_line(metrics: Mapping[str, float]) -> None:
         nonlocal next_line
@@ -42,5 +42,7 @@ def showing_progress(goal: int) -> Iterator[Callable[[Mapping[str, float]], None
         if time.monotonic() >= next_line or metrics["steps"] >= goal:
             next_line = time.monotonic() + SECONDS_BETWEEN_LINES
             print(line, file=sys.stderr, flush=True)
+        elif next_line == math.inf:  # the first iteration's speed is that of compiling
+            next_line = 0.0
 
     yield print_line
