@@ -1,6 +1,7 @@
 """Clone a mediocre Hopper policy and fine-tune it with PPO, beside training from nothing.
 
-The teacher is the first policy of a separate PPO run to pass a third of an expert's return.
+The teacher is the first policy of a separate PPO run to score 1,200 to 2,000: more than standing still earns,
+and at most about half of what an expert does.
 """
 
 import tempfile
@@ -9,7 +10,7 @@ from pathlib import Path
 import policygrad as pg
 
 ENV = "Hopper-v5"
-MEDIOCRE, GOOD = 1200, 2500
+MEDIOCRE, GOOD = (1200, 2000), 2500
 EVERY, EPISODES, CAP = 8192, 5, 1_000_000
 TEACHER_SEED = 10
 
@@ -22,9 +23,17 @@ def evaluations_until(agent, goal):
     return scores
 
 
+def mediocre_teacher():
+    with pg.Agent(pg.PPO(), ENV, TEACHER_SEED, progress=False) as agent:
+        while agent.steps < CAP:
+            if MEDIOCRE[0] <= pg.evaluate(agent.learn(EVERY // 2), ENV, EPISODES).mean <= MEDIOCRE[1]:
+                return agent
+    raise SystemExit("No policy of this run was mediocre.")
+
+
 def main():
-    teacher = pg.Agent(pg.PPO(), ENV, TEACHER_SEED, progress=False)
-    print(f"The teacher scores {evaluations_until(teacher, MEDIOCRE)[-1]:.0f}.\n")
+    teacher = mediocre_teacher()
+    print(f"The teacher scores {pg.evaluate(teacher, ENV)}.\n")
     print("| Seed | Clone | Lowest evaluation since | Steps to 2,500 | Steps from nothing | Share |")
     print("|---|---|---|---|---|---|")
     with tempfile.TemporaryDirectory() as folder:

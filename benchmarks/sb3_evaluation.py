@@ -19,9 +19,8 @@ def check():
     ]:
         agent = pg.Agent(algorithm, env, progress=False).learn(steps)
         theirs, _ = evaluate_policy(agent, make_vec_env(env, 4, seed=0), n_eval_episodes=20)
-        print(
-            f"{type(algorithm).__name__} on {env}: {theirs:.0f} by theirs, {pg.evaluate(agent, env).mean:.0f} by ours"
-        )
+        ours = pg.evaluate(agent, env).mean
+        print(f"{type(algorithm).__name__} on {env}: {theirs:.0f} by theirs, {ours:.0f} by ours")
 
 
 if __name__ == "__main__":

@@ -43,7 +43,7 @@ def test_the_policy_is_kept_while_the_critic_warms_up_and_then_improves(name, so
     assert_identical(agent.policy.moments[:2], source.policy.moments[:2])
 
 
-@pytest.mark.parametrize("name", ["ppo", "sac"])
+@pytest.mark.parametrize("name", ["ppo", "sac", "reinforce"])
 def test_the_anchor_holds_the_policy_near_its_start(name, source):
     agent = tuned(name, source, aim_at(0.0), critic_warmup=0, anchor_coef=20).learn(4000)
     np.testing.assert_allclose(actions(agent), actions(source), atol=0.1)

@@ -178,6 +178,20 @@ def test_an_observation_of_the_wrong_shape_is_refused():
         agent_for("ppo", lambda: Toy(Box(-9, 9, (3,))))
 
 
+def test_a_discrete_observation_outside_its_space_is_refused():
+    with pytest.raises(pg.UsageError, match=r"outside Discrete\(3\)"):
+        agent_for("ppo", lambda: Toy(Discrete(3), observe=lambda env: env.t)).learn(1)
+
+
+def test_numbers_finer_than_their_space_declares_survive():
+    def make():
+        env = gymnasium.Wrapper(offset_signal(1e9))
+        env.observation_space = Box(-np.inf, np.inf, (1,), np.float32)
+        return env
+
+    assert pg.evaluate(agent_for("ppo", make).learn(4000), make).mean > 3
+
+
 def test_an_unsupported_space_is_refused():
     with pytest.raises(pg.UsageError, match="Text"):
         agent_for("ppo", lambda: Toy(gymnasium.spaces.Text(5)))

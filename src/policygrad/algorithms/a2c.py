@@ -85,7 +85,9 @@ class A2C(FirstOrder):
     def init_critic(self, key: Array, policy: Policy, plan: Plan) -> Any:
         if self.critic == "v":
             return super().init_critic(key, policy, plan)
-        return ActionValueCritic.create(policy, self, self.optimiser(0.0, self.max_grad_norm), key)
+        return ActionValueCritic.create(
+            policy, self.critic_architecture, self.optimiser(0.0, self.max_grad_norm), key
+        )
 
     def init_carry(self, actor: Actor) -> Any:
         return self.optimiser(0.0, self.max_grad_norm).init(actor)

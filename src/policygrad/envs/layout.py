@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+import math
 import operator
 from collections.abc import Iterator, Sequence
 from typing import Any
@@ -13,6 +14,7 @@ from gymnasium.spaces import Box, Dict, Discrete, MultiBinary, MultiDiscrete, Tu
 from policygrad.errors import UsageError
 
 MASK_KEY = "action_mask"
+MAX_ELEMENTS = 10**8
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -40,9 +42,9 @@ class Part:
 
     @functools.cached_property
     def is_image(self) -> bool:
-        return (
-            self.is_continuous and self.space.dtype == np.uint8 and len(self.shape) >= 2 and not self.is_mask
-        )
+        """Bytes with a smaller range, such as a board's, are measurements."""
+        is_bytes = self.is_continuous and self.space.dtype == np.uint8 and (self.space.high == 255).any()
+        return bool(is_bytes) and len(self.shape) >= 2 and not self.is_mask
 
     @functools.cached_property
     def choices(self) -> np.ndarray:
@@ -127,11 +129,19 @@ def describe(space: Any) -> dict[str, Any]:
     if isinstance(space, MultiDiscrete):
         nvec, start = space.nvec.tolist(), space.start.tolist()
         return {"type": "MultiDiscrete", "nvec": nvec, "start": start, "dtype": dtype}
-    low, high = (b.item(0) if len(np.unique(b)) == 1 else b.tolist() for b in (space.low, space.high))
+    low, high = _describe_bound(space.low), _describe_bound(space.high)
     return {"type": "Box", "low": low, "high": high, "shape": list(space.shape), "dtype": dtype}
 
 
+def _describe_bound(bound: np.ndarray) -> list[Any]:
+    """One number if all are alike. JSON has no infinity, so that is text."""
+    values = bound.ravel()[: 1 if len(np.unique(bound)) == 1 else None].tolist()
+    return [value if math.isfinite(value) else str(value) for value in values]
+
+
 def rebuild(description: dict[str, Any]) -> Space:
+    if math.prod(description.get("shape", ())) > MAX_ELEMENTS:
+        raise ValueError(f"a space has more than {MAX_ELEMENTS:,} elements")
     match description:
         case {"type": "Dict", "spaces": spaces}:
             return Dict([(key, rebuild(child)) for key, child in spaces])
@@ -144,5 +154,6 @@ def rebuild(description: dict[str, Any]) -> Space:
         case {"type": "MultiDiscrete", "nvec": nvec, "start": start, "dtype": dtype}:
             return MultiDiscrete(nvec, dtype=dtype, start=start)
         case {"type": "Box", "low": low, "high": high, "shape": shape, "dtype": dtype}:
-            return Box(np.full(shape, low, dtype), np.full(shape, high, dtype), dtype=dtype)
+            low, high = (np.resize(np.array(bound, object).astype(dtype), shape) for bound in (low, high))
+            return Box(low, high, dtype=dtype)
     raise ValueError(f"unknown space {description}")

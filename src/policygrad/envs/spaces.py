@@ -128,7 +128,10 @@ class Spaces:
         origins = []
         for part, value in zip(self.observation.parts, first, strict=True):
             large = np.abs(value.astype(np.float64)) > LARGE_OBSERVATION
-            rounds = part.is_continuous and not np.can_cast(part.space.dtype, np.float32)
+            is_wide = (
+                not np.can_cast(part.space.dtype, np.float32) or (value.astype(np.float32) != value).any()
+            )
+            rounds = part.is_continuous and is_wide
             origins.append(np.where(large, value, 0) if rounds and large.any() else None)
         return type(self)(self.observation.space, self.action.space, origins)
 

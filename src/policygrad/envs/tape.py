@@ -60,7 +60,8 @@ class Tape:
 
 
 def _storage(part: Any) -> Any:
-    return part.space.dtype if part.is_continuous else np.int64
+    """Wide, since many environments return finer numbers than their space declares."""
+    return np.uint8 if part.is_image else np.float64 if part.is_continuous else np.int64
 
 
 def one_number(value: Any, field: str) -> float:

@@ -101,7 +101,7 @@ class Checkpoint:
     def spaces(self) -> Spaces:
         try:
             return Spaces.from_dict(self.header.spaces)
-        except (ValueError, TypeError, KeyError, AssertionError, MemoryError) as error:
+        except (ValueError, TypeError, LookupError, AttributeError, AssertionError) as error:
             raise UsageError(f"{self.path} has bad spaces: {error}") from None
 
     def fill(self, prefix: str, template: Any) -> Any:

@@ -12,6 +12,7 @@ from policygrad.batch import Batch
 from policygrad.envs.pool import Pool
 from policygrad.envs.spaces import Spaces
 from policygrad.envs.vector import VectorPool
+from policygrad.errors import UsageError
 from policygrad.training.acting import FlatPolicy, Window, act_program
 from policygrad.training.collector import Collector
 from policygrad.training.episodes import Tally
@@ -70,6 +71,9 @@ class HostCollector(Collector):
         batch = self._batch(actions, memories)
         if not _is_finite(batch.reward, batch.cost, *batch.next_observation):
             self._require_finite(batch)
+        for part, rows in zip(spaces.observation.parts, tape.observation, strict=True):
+            if not (part.is_continuous or part.holds(rows[:-1][batch.mask])):
+                raise UsageError(f"The environment gave an {part.name('observation')} outside {part.space}.")
         self._steps += self.n_steps
         self._start = self._starts_after(-1)
         for array in tape.observation:
