@@ -28,7 +28,7 @@ from policygrad.settings import Count, Fraction, Positive, setting
 
 TARGET_KL = 0.1
 DISCRETE_TARGET_KL = 0.01  # among a few choices, more would soon allow the greedy one and end exploration
-LOG_PRICE_RANGE = (math.log(1e-2), math.log(1e6))
+LOWEST_PRICE = 0.01
 SQUASHED_EDGE = 2.5  # where tanh is within 2% of its bound
 
 
@@ -36,7 +36,6 @@ class Carry(NamedTuple):
     old: Actor  # follows the actor slowly
     optimiser: Any
     log_prices: dict[str, Array]  # the Lagrange multiplier of each budget
-    price_optimiser: Any
 
 
 def matched_samples(gaussian: Gaussian, count: int, key: Array) -> Array:
@@ -91,7 +90,7 @@ class MPO(OffPolicy):
     std_kl: Positive = setting(1e-4, "Budget of KL from the old policy, for the deviation.")
     discrete_kl: Positive = setting(0.01, "Budget of KL from the old policy, for discrete actions.")
     actor_tau: Fraction = setting(0.02, "How far the old policy moves toward the policy in a gradient step.")
-    dual_learning_rate: Positive = setting(0.01, "Adam's step size for the log-prices of the budgets.")
+    dual_learning_rate: Positive = setting(0.01, "Most that a budget's log-price moves in a gradient step.")
 
     def soft_value(
         self, policy: Policy, carry: Carry, critics: QCritics, inputs: Inputs, key: Array
@@ -136,18 +135,23 @@ class MPO(OffPolicy):
         following: Any = optax.incremental_update(actor, carry.old, self.actor_tau)
         metrics = {"learning_rate": rate, "entropy": samples.mean(old.entropy()), "temperature": temperature}
         metrics |= {f"kl_{name}": kl for name, kl in kls.items()}
-        return actor, Carry(following, moments, *self.reprice(carry, kls)), metrics
+        return actor, Carry(following, moments, self.repriced(carry.log_prices, kls)), metrics
 
-    def reprice(self, carry: Carry, kls: dict[str, Array]) -> tuple[dict[str, Array], Any]:
+    def repriced(self, log_prices: dict[str, Array], kls: dict[str, Array]) -> dict[str, Array]:
         """Each price rises while its KL is over budget, and falls while it is under."""
         budgets = {"mean": self.mean_kl, "std": self.std_kl, "discrete": self.discrete_kl}
-        slack = {name: 1 - kl / budgets[name] for name, kl in kls.items()}
-        optimiser = self.optimiser(self.dual_learning_rate)
-        log_prices, moments = optimiser.step(carry.log_prices, carry.price_optimiser, slack)
-        return jax.tree.map(lambda price: jnp.clip(price, *LOG_PRICE_RANGE), log_prices), moments
+
+        def ascend(name: str) -> Array:
+            excess = jnp.minimum(kls[name] / budgets[name] - 1, 1)  # or one outlier would freeze the policy
+            # A price divides the step toward q by 1 + price. Far above what the budget then needs, it would
+            # only fight the optimiser's own noise, and drown the other parts' gradients.
+            highest = 1 + 3 * math.sqrt((self.target_kl or TARGET_KL) / budgets[name])
+            moved = log_prices[name] + self.dual_learning_rate * excess
+            return jnp.clip(moved, math.log(LOWEST_PRICE), math.log(highest))
+
+        return {name: ascend(name) for name in kls}
 
     def init_carry(self, actor: Actor) -> Carry:
         parts = {"mean": actor.n_continuous, "std": actor.n_continuous, "discrete": len(actor.choices)}
         log_prices = {name: jnp.zeros((), "float32") for name, size in parts.items() if size}
-        optimiser = self.optimiser(0.0)
-        return Carry(actor, optimiser.init(actor), log_prices, optimiser.init(log_prices))
+        return Carry(actor, self.optimiser(0.0).init(actor), log_prices)

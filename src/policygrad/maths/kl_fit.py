@@ -26,7 +26,7 @@ def fit_gaussian(
 ) -> tuple[float, float]:
     """The mean and deviation at the nearest minimum of the KL, searching from `mean` and `std`.
 
-    `grid` is evenly spaced and wide enough for the fit. `log_density` is the target's there, up to a constant.
+    `grid` is evenly spaced and wide enough for the fit. `log_density` is the target's, up to a constant.
     """
     divergence, target = reverse_kl if reverse else forward_kl, Categorical(jnp.asarray(log_density))
 
