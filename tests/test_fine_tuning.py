@@ -52,7 +52,7 @@ def test_the_anchor_holds_the_policy_near_its_start(name, source):
 def test_only_a_clone_gets_more_noise(source):
     clone = from_policy(source.algorithm, source.policy, None, 0)
     own, widened = (tuned("ppo", it, aim_at(0.0)).policy.actor.log_std for it in (source, clone))
-    assert own == source.policy.actor.log_std < widened == np.float32(-0.7)
+    assert own == source.policy.actor.log_std < widened == np.float32(-1.2)
 
 
 def test_a_warm_up_is_the_default(source):
@@ -67,6 +67,16 @@ def test_what_cannot_go_on_from_the_policy_is_refused(source, tmp_path, capsys):
     from_policy(source.algorithm, source.policy, None, 0).save(tmp_path / "policy")
     assert main(["resume", str(tmp_path / "policy"), "--steps", "1"]) == 2
     assert "train --init" in capsys.readouterr().err
+
+
+def test_the_best_evaluated_policy_is_kept_from_the_start_and_across_a_resume(source, tmp_path):
+    # A negated advantage makes every update worse than the last.
+    algorithm = small("ppo", critic_warmup=0, advantage=lambda batch, *_: -batch.reward)
+    options = {"steps": 1024, "eval_every": 1, "eval_episodes": 2, "n_envs": 4, "progress": False}
+    first = pg.train(algorithm, aim_at(0.5), tmp_path, init=source, **options)
+    last = pg.resume(tmp_path, 1024, aim_at(0.5), algorithm=first.algorithm, progress=False)
+    assert abs(actions(last) - 0.5).min() > 0.2
+    np.testing.assert_array_equal(actions(pg.load(tmp_path / "best.safetensors")), actions(source))
 
 
 def test_the_command_line_starts_from_a_run(tmp_path):

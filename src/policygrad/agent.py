@@ -248,10 +248,12 @@ def load(
     return agent
 
 
-def from_policy(algorithm: Algorithm, policy: AbstractPolicy, env_id: str | None, seed: int) -> Agent:
+def from_policy(
+    algorithm: Algorithm, policy: AbstractPolicy, env_id: str | None, seed: int, steps: int = 0
+) -> Agent:
     """An agent that holds only a policy, of the shape that `algorithm` makes. It predicts and saves."""
     spaces = policy.spaces.to_dict()
-    header = Header(name_of(algorithm), algorithm.to_dict(), spaces, env_id, seed, 1, 0, 0, 0.0)
+    header = Header(name_of(algorithm), algorithm.to_dict(), spaces, env_id, seed, 1, steps, 0, 0.0)
     return load(Checkpoint(header, name_arrays("learned.state.policy", policy)), algorithm=algorithm)
 
 

@@ -17,7 +17,7 @@ import filelock
 import jax
 import numpy as np
 
-from policygrad.agent import Agent, Callback, evaluate, load
+from policygrad.agent import Agent, Callback, evaluate, from_policy, load
 from policygrad.algorithms import name_of
 from policygrad.algorithms.common.base import Algorithm
 from policygrad.envs.source import EnvLike, names_a_module
@@ -28,6 +28,7 @@ from policygrad.io.config import RunSettings, read_toml, write_toml
 from policygrad.settings import Count, checked
 
 CONFIG_NAME = "config.toml"
+BEST_NAME = "best.safetensors"
 
 
 class EvaluateEvery:
@@ -162,7 +163,25 @@ def _learn_into(
                     board.add_scalar(name, value, agent.steps)
 
         saver = stack.enter_context(_saving(agent, folder / checkpoint.FILE_NAME, run))
-        _learn(agent, env, run, [*callbacks, record, saver])
+        keeper = [_keep_best(agent, env, run, folder / BEST_NAME)] if run.eval_every else []
+        _learn(agent, env, run, [*callbacks, record, *keeper, saver])
+
+
+def _keep_best(agent: Agent, env: EnvLike, run: RunSettings, path: Path) -> Callback:
+    """A callback that saves the policy whenever its evaluation beats that of the one at `path`."""
+    best = -math.inf
+
+    def keep(agent: Agent, row: dict[str, float]) -> None:
+        nonlocal best
+        if row["eval_return"] > best:
+            best = row["eval_return"]
+            from_policy(agent.algorithm, agent.policy, agent.env_id, agent.seed, agent.steps).save(path)
+
+    if path.exists():
+        best = evaluate(load(path, algorithm=agent.algorithm), env, run.eval_episodes, agent.seed).mean
+    else:
+        keep(agent, {"eval_return": evaluate(agent, env, run.eval_episodes, agent.seed).mean})
+    return keep
 
 
 @contextlib.contextmanager

@@ -21,7 +21,7 @@ from policygrad.models.layers import Linear
 from policygrad.models.network import Network
 
 LOG_STD_RANGE = (-10.0, 2.0)
-MIN_CLONE_LOG_STD = -0.7
+MIN_CLONE_LOG_STD = -1.2
 FROZEN_COUNT = 1e30  # no batch moves statistics that stand for this many samples
 
 

@@ -64,7 +64,7 @@ class Samples(NamedTuple):
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class OnPolicy(ActorCritic):
-    WARMUP_STEPS = 5 * ROLLOUT
+    WARMUP_STEPS = 10 * ROLLOUT
 
     gamma: Fraction = 0.995
     n_steps: Count | None = setting(None, f"Steps per environment in a rollout. By default {ROLLOUT} in all.")
