@@ -118,15 +118,19 @@ def test_an_m_step_without_budgets_returns_the_target():
 
 def test_each_part_spends_its_own_budget_of_kl_from_the_old_policy():
     budgets = {"mean_kl": 0.01, "std_kl": 1e-4, "discrete_kl": 0.1}
-    old, new, _ = fitted(target_kl=0.6, **budgets)
+    old, new, metrics = fitted(target_kl=0.6, **budgets)
     (mean, log_std), log_ratio = old.gaussian, old.gaussian.log_std - new.gaussian.log_std
+    before, after = (special.softmax(it.categorical.logits) for it in (old, new))
     spent = {
         "mean_kl": ((new.gaussian.mean - mean) / np.exp(log_std)) ** 2 / 2,
         "std_kl": np.expm1(2 * log_ratio) / 2 - log_ratio,
-        "discrete_kl": special.rel_entr(*(special.softmax(it.categorical.logits) for it in (old, new))).sum(),
+        "discrete_kl": special.rel_entr(before, after).sum(),
     }
     assert spent["std_kl"] == pytest.approx(budgets.pop("std_kl"), rel=0.3)
     assert {name: spent[name] for name in budgets} == pytest.approx(budgets, rel=0.03)
+    # Only with both KLs forward is the result a plain mixture of p and q.
+    share = (after - before) / (pg.exact.tilted(before, Known.CHOICES, metrics["temperature"]) - before)
+    np.testing.assert_allclose(share, share.mean(), rtol=0.02)
 
 
 @pytest.mark.parametrize("squash", [False, True])
@@ -144,4 +148,5 @@ def test_it_learns_mixed_actions_and_keeps_a_saturated_mean_in_reach(squash):
     assert last_metrics(agent, 4000)["return"] > 5
     continuous, choice = agent.predict([0.0], deterministic=True)[0]
     assert choice == 2 and continuous == pytest.approx([0.5, 1], abs=0.15)
-    assert agent.policy.actor(agent.policy.inputs((np.zeros((1, 1), "f4"),))).gaussian.mean[0, 1] < 3
+    outer = agent.policy.actor(agent.policy.inputs((np.zeros((1, 1), "f4"),))).gaussian.mean[0, 1]
+    assert outer < (2.9 if squash else 1.4)

@@ -40,4 +40,4 @@ class Circle(gymnasium.Env):
         return np.array([self._position, self._velocity], np.complex64).view(np.float32)
 
 
-gymnasium.register("Circle-v0", Circle, max_episode_steps=100)
+gymnasium.register("Circle-v0", f"{__name__}:Circle", max_episode_steps=100)
