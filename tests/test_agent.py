@@ -71,6 +71,13 @@ def test_predict_refuses_what_is_not_an_observation(observation):
         agent_for("ppo", noisy).predict(observation)
 
 
+def test_the_old_gym_interface_is_named():
+    env = Toy()
+    env.step = lambda action: ([0.0], 1.0, False, {})
+    with pytest.raises(pg.UsageError, match="returned 4 values"):
+        agent_for("ppo", env, n_envs=1).learn(1)
+
+
 def test_a_closed_agent_predicts_and_saves_but_does_not_learn(tmp_path):
     with agent_for("sac", noisy) as agent:
         agent.learn(64)

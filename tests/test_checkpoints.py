@@ -13,7 +13,7 @@ import policygrad as pg
 from policygrad.io.checkpoint import Checkpoint
 from policygrad.maths.advantages import td
 
-from support import agent_for, assert_identical, run_python, small
+from support import COMPILED, agent_for, assert_identical, run_python, small
 from toy_envs import Toy, noisy
 
 
@@ -91,6 +91,23 @@ def test_arrays_in_any_memory_order_survive(saved):
 def test_only_the_filled_part_of_a_replay_is_stored(tmp_path):
     agent_for("sac", noisy, buffer_size=1_000_000).learn(64).save(tmp_path / "agent")
     assert (tmp_path / "agent").stat().st_size < 20_000
+
+
+def test_a_full_replay_can_be_given_more_room(tmp_path):
+    agent_for("sac", lambda: Toy(length=99), n_envs=1, buffer_size=20).learn(32).save(tmp_path / "agent")
+    replay = pg.load(tmp_path / "agent", Toy, algorithm=small("sac", buffer_size=50)).state.replay
+    assert replay.rows.observation[0][:20].ravel().tolist() == list(range(12, 32))
+    assert replay.cursor == replay.filled == 20
+    with pytest.raises(pg.UsageError, match="buffer_size"):
+        pg.load(tmp_path / "agent", Toy, algorithm=small("sac", buffer_size=10))
+
+
+def test_closing_does_not_change_what_is_saved(tmp_path, monkeypatch):
+    monkeypatch.setenv("HOME", str(tmp_path))
+    with agent_for("ppo", COMPILED) as agent:
+        agent.learn(64).save("~/open")
+    agent.save("~/closed")
+    assert (tmp_path / "open").read_bytes() == (tmp_path / "closed").read_bytes()
 
 
 def test_another_environments_spaces_are_refused(saved):

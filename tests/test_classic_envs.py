@@ -1,12 +1,16 @@
+import dataclasses
+
 import gymnasium
 import jax
 import numpy as np
 import pytest
+from gymnasium.spaces import Box, Discrete
 
 import policygrad as pg
 from policygrad.envs.classic import BUILT_IN
 
 from support import agent_for, rollouts
+from toy_envs import Toy
 
 
 @pytest.mark.parametrize("name", BUILT_IN)
@@ -48,6 +52,24 @@ def test_the_time_limit_truncates_and_keeps_the_final_observation():
     follows = (batch.next_observation[0][:-1] == batch.observation[0][1:]).all(-1)
     np.testing.assert_array_equal(follows, ~batch.truncated[:-1])
     np.testing.assert_array_equal(batch.episode_start[1:], batch.truncated[:-1])
+
+
+def test_a_changed_environment_is_compiled_again():
+    @dataclasses.dataclass
+    class Pays(pg.JaxEnv):
+        observation_space, action_space, max_episode_steps = Box(-1, 1, (1,)), Discrete(2), 4
+        amounts: np.ndarray
+
+        def reset(self, key):
+            return 0, np.zeros(1)
+
+        def step(self, state, action, key):
+            return state + 1, np.zeros(1), jax.numpy.asarray(self.amounts)[state], False, False, {}
+
+    env, agent = Pays(np.ones(1000)), agent_for("ppo", Toy)
+    assert pg.evaluate(agent, env, 1).mean == 4
+    env.amounts = np.arange(1000.0)
+    assert pg.evaluate(agent, env, 1).mean == 6
 
 
 def test_a_policy_from_the_compiled_task_works_on_the_real_one():

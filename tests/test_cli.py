@@ -74,6 +74,7 @@ def test_flags_override_the_file_and_a_runs_config_trains_again(command, tmp_pat
         ("train ppo CartPole-v1 --advantage gea", "Did you mean gae?"),
         ("train ppo CartPole-v1 --config missing.toml", "Cannot read missing.toml"),
         ("train sac CartPole-v1 --recurrent", "cannot be recurrent"),
+        ("train sac CartPole-v1 --anchor-coef 1", "--init"),
         ("eval nothing", "no checkpoint at nothing"),
     ],
 )
@@ -112,6 +113,17 @@ def test_a_folder_with_a_run_is_refused_and_resume_goes_on(command, tmp_path):
     (tmp_path / "run/checkpoint.safetensors").rename("alone.safetensors")
     command("resume alone.safetensors --steps 64")
     assert pg.load("alone.safetensors").steps == 256
+
+
+def test_numbers_are_read_as_people_type_them_and_resume_takes_edits(command, tmp_path):
+    flags = "--hidden 8,8 --gamma .9 --steps 1_00 --target-return -1.5e9 --n-steps 16 --n-envs 4"
+    command(f"train ppo CartPole-v1 {flags} --out run")
+    config = tmp_path / "run/config.toml"
+    config.write_text(config.read_text().replace("\nlearning_rate = 0.0003", "\nlearning_rate = 0.001"))
+    command("resume run --steps 1")
+    assert pg.load("run").algorithm == pg.PPO(hidden=(8, 8), gamma=0.9, n_steps=16, learning_rate=0.001)
+    config.write_text(config.read_text().replace('"tanh"', '"relu"'))
+    assert "activation=tanh, which cannot become relu" in command("resume run --steps 1", 2)
 
 
 def test_a_strangers_run_imports_nothing_until_the_user_names_it(command, tmp_path):

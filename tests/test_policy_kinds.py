@@ -86,7 +86,9 @@ def test_a_masked_action_is_never_taken(name):
             Dict(t=Box(0, 9, (1,)), action_mask=MultiBinary(5)), MultiDiscrete([2, 3]), observe, reward
         )
 
-    assert pg.evaluate(agent_for(name, make).learn(1500), make, 50).mean > 7.5  # the best is 8.33
+    assert (
+        pg.evaluate(agent_for(name, make, workers=None).learn(1500), make, 50).mean > 7.5
+    )  # the best is 8.33
 
 
 def test_a_mask_of_the_wrong_size_is_refused():

@@ -71,6 +71,12 @@ def test_workers_start_only_where_they_pay():
         assert len(children() - before) == (pg.envs.pool.loky.cpu_count() > 1)
 
 
+def test_workers_are_not_used_where_they_would_miss_a_changed_global(monkeypatch):
+    monkeypatch.setattr("toy_envs.SLOW_REWARD", 3.0)
+    with agent_for("ppo", "toy_envs:Slow-v0", workers=None) as agent:
+        assert next(agent.iterate(64))["return"] == 15
+
+
 def test_an_environment_that_cannot_travel_stays_in_the_calling_process():
     lock = threading.Lock()
 

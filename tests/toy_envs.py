@@ -67,6 +67,13 @@ def breaks_in_workers(how, parent):
     return Toy(reward=reward)
 
 
+SLOW_REWARD = 1.0
+
+
+def slow():
+    return Toy(reward=lambda env, action: time.sleep(2e-4) or SLOW_REWARD)
+
+
 def tied_to_its_thread():
     database = sqlite3.connect(":memory:")
     return Toy(reward=lambda env, action: database.execute("select 1.0").fetchone()[0])
@@ -74,4 +81,4 @@ def tied_to_its_thread():
 
 gymnasium.register("Noisy-v0", noisy)
 gymnasium.register("Faulty-v0", lambda: Toy(reward=lambda env, action: {}["the user's own bug"]))
-gymnasium.register("Slow-v0", lambda: Toy(reward=lambda env, action: time.sleep(2e-4) or 1.0))
+gymnasium.register("Slow-v0", slow)

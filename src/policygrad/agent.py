@@ -60,6 +60,10 @@ class Agent:
     ) -> None:
         self._describe(algorithm, seed, Counts(), progress)
         start = None
+        if init is None and getattr(algorithm, "anchor_coef", None):
+            raise UsageError(
+                "anchor_coef pulls toward a starting policy. Give one with --init, or set it to 0."
+            )
         if init is not None:
             source = init if isinstance(init, Agent) else load(init)
             self.algorithm = algorithm.starting_from(source.algorithm)
@@ -231,12 +235,15 @@ def load(
 ) -> Agent:
     """Open a checkpoint or a run folder. With `env`, and `Agent`'s options, the agent can also learn.
 
-    `algorithm` replaces the stored settings. It is needed where they held the user's own code.
+    `algorithm` replaces the stored settings, but not the networks' shape. It is needed where they held the
+    user's own code.
     """
     saved = path if isinstance(path, Checkpoint) else Checkpoint.read(Path(path))
     header, agent = saved.header, Agent.__new__(Agent)
     counts = Counts(header.steps, header.episodes, header.seconds)
     agent._describe(algorithm or saved.algorithm(), header.seed, counts, progress)
+    if algorithm is not None:
+        saved.require_same_networks(algorithm)
     if env is not None:
         saved.require_resumable()
         agent._attach(env, saved, **options)

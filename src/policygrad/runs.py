@@ -24,8 +24,9 @@ from policygrad.envs.source import EnvLike, names_a_module
 from policygrad.errors import UsageError, require
 from policygrad.io import checkpoint, metrics
 from policygrad.io.checkpoint import Checkpoint
-from policygrad.io.config import RunSettings, read_toml, write_toml
+from policygrad.io.config import RunSettings, divide, read_toml, write_toml
 from policygrad.settings import Count, checked
+from policygrad.training.interrupts import STOP_SIGNALS
 
 CONFIG_NAME = "config.toml"
 BEST_NAME = "best.safetensors"
@@ -58,7 +59,7 @@ def train(
     **settings: Any,
 ) -> Agent:
     """Train into the run folder `out`. `settings` are those of `RunSettings`, such as `steps` and `seed`."""
-    run, folder = RunSettings.from_dict(settings), Path(out)
+    run, folder = RunSettings.from_dict(settings), Path(out).expanduser()
     require_no_run(folder)
     with Agent(algorithm, env, run.seed, init=init, progress=progress, **_options(run)) as agent:
         _learn_into(folder, agent, env, run, callbacks, is_new=True)
@@ -86,6 +87,9 @@ def resume(
     config = file.with_name(CONFIG_NAME)
     in_folder = file.name == checkpoint.FILE_NAME and config.exists()
     stored = read_toml(config) if in_folder else {"seed": saved.header.seed}
+    if in_folder and algorithm is None:  # the user may have edited the file
+        written = {name: value for name, value in stored.items() if name not in ("algorithm", "env")}
+        _, algorithm = divide(written, RunSettings, type(saved.algorithm()))
     values = {name: stored[name] for name in stored.keys() & RunSettings.describe().keys()} | settings
     if steps is not None:
         values["steps"] = saved.header.steps + checked("steps", steps, Count)
@@ -157,6 +161,7 @@ def _learn_into(
         )
 
         def record(agent: Agent, row: dict[str, float]) -> None:
+            row = {name: metrics.as_number(name, value) for name, value in row.items()}
             table.append(row)
             for name, value in row.items():
                 if board and not math.isnan(value):
@@ -201,9 +206,9 @@ def _saving(agent: Agent, path: Path, run: RunSettings) -> Iterator[Callback]:
             save()
 
     with contextlib.ExitStack() as stack:
-        on_main_thread = threading.current_thread() is threading.main_thread()
-        if on_main_thread and signal.getsignal(signal.SIGTERM) == signal.SIG_DFL:
-            signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
-            stack.callback(signal.signal, signal.SIGTERM, signal.SIG_DFL)
+        for number in STOP_SIGNALS if threading.current_thread() is threading.main_thread() else ():
+            if signal.getsignal(number) == signal.SIG_DFL:
+                signal.signal(number, lambda number, _: sys.exit(128 + number))
+                stack.callback(signal.signal, number, signal.SIG_DFL)
         stack.callback(save)
         yield save_if_due

@@ -3,7 +3,7 @@
 import functools
 import os
 from collections.abc import Callable
-from typing import Any
+from typing import Any, Literal
 
 import jax
 import numpy as np
@@ -28,13 +28,17 @@ def _configure() -> None:
 _configure()
 
 
-def jit(function: Callable[..., Any], *, threads: bool = True, **options: Any) -> Any:
+def jit(
+    function: Callable[..., Any], *, threads: Literal["none", "products", "all"] = "products", **options: Any
+) -> Any:
     """`jax.jit` for an outermost function, with the options that suit small networks.
 
-    Without `threads`, matrix products stay on one core, which is quicker where they are tiny.
+    `threads` says what a CPU may spread over its cores. Spreading elementwise work rarely repays the
+    hand-over, and can make an update three times slower.
     """
     compiler_options = {
-        "xla_cpu_multi_thread_eigen": threads,
+        "xla_cpu_multi_thread_eigen": threads != "none",
+        "xla_disable_hlo_passes": "" if threads == "all" else "cpu-parallel-task-assigner",
         "xla_cpu_prefer_vector_width": 512,
         "xla_cpu_experimental_ynn_fusion_type": "LIBRARY_FUSION_TYPE_INDIVIDUAL_DOT",
     }

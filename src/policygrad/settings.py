@@ -1,5 +1,6 @@
 """Settings: dataclass fields declared once, checked alike from Python, TOML, flags and checkpoints."""
 
+import contextlib
 import dataclasses
 import functools
 import math
@@ -47,7 +48,7 @@ def checked(name: str, value: Any, kind: Any) -> Any:
     if isinstance(value, str) and value.lower() == "none" and type(None) in (kind, *typing.get_args(kind)):
         return None
     try:
-        result = msgspec.convert(value, kind, strict=False)
+        result = msgspec.convert(_as_typed(value), kind, strict=False)
     except msgspec.ValidationError as error:
         choices = choices_of(kind)
         reason = suggest(str(value), choices) if choices else f"{str(error).replace('`', '')}."
@@ -55,6 +56,16 @@ def checked(name: str, value: Any, kind: Any) -> Any:
     if isinstance(result, float) and not math.isfinite(result):
         raise UsageError(f"{name} cannot be {value!r}. Expected a finite number.")
     return result
+
+
+def _as_typed(value: Any) -> Any:
+    """Reads numbers as Python does, such as .99 and 100_000, and lists of them such as 64,64."""
+    if isinstance(value, list) and all(isinstance(item, str) for item in value):
+        return [_as_typed(word) for item in value for word in item.replace(",", " ").split()]
+    for number in (int, float) if isinstance(value, str) else ():
+        with contextlib.suppress(ValueError):
+            return number(value)
+    return value
 
 
 def choices_of(kind: Any) -> tuple[str, ...]:

@@ -15,6 +15,7 @@ from policygrad.settings import Settings, choices_of
 class Parser(argparse.ArgumentParser):
     def __init__(self, prog: str, description: str) -> None:
         super().__init__(prog, description=description, allow_abbrev=False)
+        self._negative_number_matcher = re.compile(r"-\.?\d")  # before Python 3.14, -1e3 looks like a flag
 
     def add_settings(self, kind: type[Settings], title: str, only: Iterable[str] | None = None) -> None:
         """A flag for each field. Only those that the user types appear in the result."""

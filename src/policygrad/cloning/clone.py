@@ -53,7 +53,7 @@ def clone(
     """
     cloning, reading = divide(settings, CloneSettings, ReadSettings)
     if out is not None:
-        require_no_run(Path(out))
+        require_no_run(Path(out).expanduser())
     spaces, env_id = _spaces(env, observation_space, action_space)
     data = read_demonstrations(demonstrations, spaces, reading)
     algorithm = PPO(**{name: getattr(cloning, name) for name in Architecture.describe()})
@@ -63,7 +63,7 @@ def clone(
     if out is not None:
         source = os.fspath(demonstrations) if isinstance(demonstrations, str | os.PathLike) else "none"
         names = {"algorithm": "clone", "env": env_id or "none", "demonstrations": source}
-        _write_run(Path(out), agent, names | reading.to_dict() | cloning.to_dict(), history)
+        _write_run(Path(out).expanduser(), agent, names | reading.to_dict() | cloning.to_dict(), history)
     return agent
 
 

@@ -26,7 +26,7 @@ def record(
     **options: Any,
 ) -> Evaluation:
     """`pg.evaluate`, which also writes its episodes to a new `.csv`, `.npz` or Minari folder."""
-    policy, path = agent.policy, Path(path)
+    policy, path = agent.policy, Path(path).expanduser()
     require_writable(path, policy.spaces)
     pieces: dict[int, list[Batch]] = collections.defaultdict(list)
 

@@ -6,6 +6,7 @@ from typing import Any
 import gymnasium
 
 from policygrad.envs.tape import Tape, cost_of, one_number
+from policygrad.errors import UsageError
 
 
 class Group:
@@ -21,7 +22,12 @@ class Group:
         """Start an episode in each column that has a seed. The others stay idle."""
         self._running = {column: env for column, env in self._envs.items() if column < len(seeds)}
         for column, env in self._running.items():
-            observation, _ = env.reset(seed=seeds[column])
+            result = env.reset(seed=seeds[column])
+            if not (
+                isinstance(result, tuple | list) and len(result) == 2 and isinstance(result[1], dict | None)
+            ):
+                raise UsageError("The environment's reset must return observation and info, as in Gymnasium.")
+            observation = result[0]
             self._tape.require_shapes(observation)
             self._write(self._tape.observation, 0, column, observation)
 
@@ -30,7 +36,12 @@ class Group:
         # Copied, because an environment may keep the action that it is given.
         actions = tape.spaces.action.unbatch([array.copy() for array in tape.action])
         for column, env in list(self._running.items()):
-            observation, reward, terminated, truncated, info = env.step(actions[column])
+            if len(result := env.step(actions[column])) != 5:
+                raise UsageError(
+                    "The environment's step must return observation, reward, terminated, truncated and info, "
+                    f"as in Gymnasium, but it returned {len(result)} values."
+                )
+            observation, reward, terminated, truncated, info = result
             tape.reward[t, column] = reward if isinstance(reward, float) else one_number(reward, "reward")
             tape.valid[t, column] = True
             if tape.cost is not None:

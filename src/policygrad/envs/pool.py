@@ -3,25 +3,21 @@
 import contextlib
 import mmap
 import os
-import pickle
 import tempfile
-import time
 from collections.abc import Sequence
 
-import gymnasium
 import loky
 import numpy as np
 
 from policygrad.envs.group import Group
+from policygrad.envs.probe import Probe, probe
 from policygrad.envs.source import Copies
 from policygrad.envs.tape import Tape
 from policygrad.envs.worker import Job, Worker
-from policygrad.errors import UsageError, WorkerError
+from policygrad.errors import UsageError
 
 # A process must save this much of each step to repay its messages and its start-up.
-SECONDS_PER_PROCESS = 60e-6
-PROBE_STEPS = 20
-PROBE_SECONDS = 0.02
+SECONDS_PER_PROCESS = 70e-6
 
 
 class Pool:
@@ -47,31 +43,28 @@ class Pool:
                 return mmap.mmap(file.fileno(), size)
 
             self.tape = Tape(source.spaces, n_steps, n_envs, costs, allocate)
-            n_workers = min(_workers_that_pay(source, n_envs) if workers is None else workers, n_envs - 1)
+            n_workers, expected = _survey(source, n_envs) if workers is None else (workers, None)
             # The calling process also runs the policy, so it takes the smallest share.
-            *shares, own = np.array_split(np.arange(n_envs)[::-1], n_workers + 1)
-            spin = n_workers < loky.cpu_count()
-            envs = []
+            *shares, own = np.array_split(np.arange(n_envs)[::-1], min(n_workers + 1, n_envs))
             stack.callback(self._close_workers)
             try:
                 for share in shares:
                     columns = range(share[-1], share[0] + 1)
-                    job = Job(source.make, columns, source.spaces, n_steps, n_envs, costs, autoreset)
-                    self._workers.append(Worker(job, file.fileno(), spin, timeout))
+                    job = Job(
+                        source.make, columns, source.spaces, n_steps, n_envs, costs, autoreset, expected
+                    )
+                    self._workers.append(Worker(job, file.fileno(), len(shares) < loky.cpu_count(), timeout))
                     self._workers[-1].send(job)
-                envs += [source.take(stack) for _ in own]
                 for worker in self._workers:
                     worker.wait_for("ready")
-            except (pickle.PicklingError, TypeError, WorkerError) as error:
-                if not self._workers:
-                    raise
+            except Exception as error:  # pickling can raise anything
                 if workers is not None:
                     raise UsageError(
                         f"Workers cannot make this environment; use workers=0. {error}"
                     ) from error
                 self._close_workers()
-                envs += [source.take(stack) for _ in range(n_envs - len(envs))]
-            self._group = Group(envs, 0, self.tape, autoreset)
+                own = np.arange(n_envs)
+            self._group = Group([source.take(stack) for _ in own], 0, self.tape, autoreset)
             self.close = stack.pop_all().close
 
     def reset(self, seeds: Sequence[int]) -> None:
@@ -93,25 +86,14 @@ class Pool:
             self._workers.pop().close()
 
 
-def _workers_that_pay(source: Copies, n_envs: int) -> int:
+def _survey(source: Copies, n_envs: int) -> tuple[int, Probe | None]:
+    """How many workers pay, and what their copies must give if the environment is repeatable."""
     most = min(loky.cpu_count(), n_envs) - 1
     if most == 0 or os.name != "posix":
-        return 0
+        return 0, None
     with contextlib.ExitStack() as stack:
-        seconds = _seconds_per_step(source, source.take(stack))
-    return int(np.clip(n_envs * seconds // SECONDS_PER_PROCESS - 1, 0, most))
-
-
-def _seconds_per_step(source: Copies, env: gymnasium.Env) -> float:
-    """Time a copy that training will not use, with the action that a new policy centres on."""
-    spaces = source.spaces
-    (action,) = spaces.action.unbatch(spaces.decode(np.zeros((1, spaces.action_size)), squash=False))
-    env.reset(seed=0)
-    times: list[float] = []
-    while len(times) < PROBE_STEPS and sum(times) < PROBE_SECONDS:
-        start = time.perf_counter()
-        _, _, terminated, truncated, _ = env.step(action)
-        times.append(time.perf_counter() - start)
-        if terminated or truncated:
-            env.reset()
-    return float(np.median(times))
+        env = source.take(stack)
+        first = probe(env, source.spaces)
+        n_workers = int(np.clip(n_envs * first.seconds_per_step // SECONDS_PER_PROCESS - 1, 0, most))
+        repeatable = n_workers and probe(env, source.spaces, first.steps).checksum == first.checksum
+    return n_workers, first if repeatable else None

@@ -32,6 +32,8 @@ class VectorPool:
         tape, valid = self.tape, self._valid
         action = tape.spaces.action.join([array.copy() for array in tape.action])
         observation, reward, terminated, truncated, info = self._env.step(action)
+        if not isinstance(info, dict) and (tape.cost is not None or self._mode is AutoresetMode.SAME_STEP):
+            raise UsageError("The vector environment's info must be a dict. Remove DictInfoToList.")
         if np.size(reward) != tape.n_envs:
             raise UsageError(
                 f"The reward must be one number per environment, but has shape {np.shape(reward)}."

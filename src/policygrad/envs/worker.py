@@ -20,6 +20,7 @@ import gymnasium
 
 from policygrad.envs.channel import Channel
 from policygrad.envs.group import Group
+from policygrad.envs.probe import Probe, probe
 from policygrad.envs.spaces import Spaces
 from policygrad.envs.tape import Tape
 from policygrad.errors import UsageError, WorkerError
@@ -35,6 +36,7 @@ class Job(NamedTuple):
     n_envs: int
     costs: bool
     autoreset: bool
+    expected: Probe | None  # what a copy gave in the parent
 
 
 class Worker:
@@ -90,6 +92,7 @@ def serve(connection: int, memory: int, spin: bool) -> None:
         try:
             job: Job = channel.receive()
             tape = Tape(job.spaces, job.n_steps, job.n_envs, job.costs, lambda size: mmap.mmap(memory, size))
+            _require_same_behaviour(job)
             envs = [stack.enter_context(job.make()) for _ in job.columns]
             group = Group(envs, job.columns[0], tape, job.autoreset)
         except Exception as error:
@@ -102,6 +105,14 @@ def serve(connection: int, memory: int, spin: bool) -> None:
             except Exception as error:
                 message = _report(error)
             channel.send(message)
+
+
+def _require_same_behaviour(job: Job) -> None:
+    """A worker imports modules afresh, and so misses whatever the user's script has changed in them."""
+    if job.expected is not None:
+        with job.make() as env:
+            if probe(env, job.spaces, job.expected.steps).checksum != job.expected.checksum:
+                raise UsageError("The environment behaves differently in another process.")
 
 
 def _report(error: Exception) -> Exception:

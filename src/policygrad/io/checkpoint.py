@@ -11,7 +11,7 @@ import numpy as np
 import safetensors
 import safetensors.numpy
 
-from policygrad.algorithms import ALGORITHMS, algorithm_named
+from policygrad.algorithms import ALGORITHMS, algorithm_named, name_of
 from policygrad.algorithms.common.base import Algorithm
 from policygrad.algorithms.common.replay import Replay
 from policygrad.envs.spaces import Spaces
@@ -22,6 +22,8 @@ from policygrad.settings import Count, Whole, checked
 FORMAT_VERSION = 1
 FILE_NAME = "checkpoint.safetensors"
 _HEADER_KEY = "policygrad"
+_FIXED: tuple[str, ...] = ("algorithm", "hidden", "activation", "recurrent", "squash", "state_dependent_std")
+_FIXED += ("normalize_observations", "critic_hidden", "critic_activation", "critic_layer_norm")
 
 Arrays = dict[str, np.ndarray]
 
@@ -46,6 +48,7 @@ class Checkpoint:
     path: Path | None = None
 
     def write(self, path: Path) -> None:
+        path = path.expanduser()
         # The writer copies raw memory, so it would scramble an array that is not in C order.
         arrays = {name: np.asarray(array, order="C") for name, array in self.arrays.items()}
         header = {"format": FORMAT_VERSION, "crc32": _checksum(arrays), **vars(self.header)}
@@ -58,6 +61,7 @@ class Checkpoint:
     @classmethod
     def read(cls, path: Path) -> "Checkpoint":
         """`path` is a checkpoint or a run folder."""
+        path = path.expanduser()
         path = path / FILE_NAME if path.is_dir() else path
         if not path.is_file():
             raise UsageError(f"There is no checkpoint at {path}.")
@@ -86,6 +90,20 @@ class Checkpoint:
                 f"{self.path or 'This agent'} holds a policy and no training to go on with. "
                 "Start a new run from it, with `policygrad train --init` or `pg.Agent(..., init=...)`."
             )
+
+    def require_same_networks(self, algorithm: Algorithm) -> None:
+        """Weights mean something else in a network of another kind, even where their shapes fit."""
+        given = json.loads(json.dumps(algorithm.to_dict())) | {
+            "algorithm": name_of(algorithm).rpartition(".")[2]
+        }
+        stored = json.loads(json.dumps(self.header.settings)) | {
+            "algorithm": self.header.algorithm.rpartition(".")[2]
+        }
+        for name in _FIXED:
+            if given.get(name) != stored.get(name):
+                raise UsageError(
+                    f"{self.path} was made with {name}={stored.get(name)}, which cannot become {given.get(name)}."
+                )
 
     def algorithm(self) -> Algorithm:
         if self.header.algorithm not in ALGORITHMS:
@@ -125,15 +143,19 @@ class Checkpoint:
 
     def _fill_replay(self, name: str, like: Replay) -> Replay:
         filled = int(self.fill(f"{name}.filled", like.filled))
-        shortened = jax.tree.map(
-            lambda rows: rows.update(shape=(min(filled, len(rows)), *rows.shape[1:])), like.rows
-        )
+        room = len(like.rows.mask) - filled
+        if not 0 <= room <= len(like.rows.mask):
+            raise UsageError(f"{self.path} holds more transitions than fit in this buffer_size.")
+        shortened = jax.tree.map(lambda rows: rows.update(shape=(filled, *rows.shape[1:])), like.rows)
+        rows, cursor = self.fill(f"{name}.rows", shortened), int(self.fill(f"{name}.cursor", like.cursor))
+        if room:  # oldest first, in case a full ring has been given more room
 
-        def padded(rows: np.ndarray, whole: Any) -> np.ndarray:
-            return np.pad(rows, [(0, len(whole) - len(rows))] + [(0, 0)] * (rows.ndim - 1))
+            def padded(array: np.ndarray) -> np.ndarray:
+                empty = np.zeros((room, *array.shape[1:]), array.dtype)
+                return np.concatenate([array[cursor:], array[:cursor], empty])
 
-        rows = jax.tree.map(padded, self.fill(f"{name}.rows", shortened), like.rows)
-        return Replay(rows, *(self.fill(f"{name}.{field}", like.filled) for field in ("cursor", "filled")))
+            rows, cursor = jax.tree.map(padded, rows), filled
+        return Replay._make((rows, np.int32(cursor), np.int32(filled)))
 
 
 def name_arrays(prefix: str, tree: Any) -> Arrays:

@@ -4,6 +4,7 @@ import csv
 import math
 from collections.abc import Mapping
 from pathlib import Path
+from typing import Any
 
 from policygrad.errors import UsageError
 from policygrad.io.atomic import replacing
@@ -46,6 +47,13 @@ def read_metrics(path: Path) -> tuple[list[str], list[list[float]]]:
         return columns, [[float(cell or "nan") for cell, _ in zip(row, columns, strict=True)] for row in rows]
     except ValueError as error:
         raise UsageError(f"{path} is not as policygrad wrote it ({error}). Move it away to go on.") from None
+
+
+def as_number(name: str, value: Any) -> float:
+    try:
+        return math.nan if value is None else float(value)
+    except (TypeError, ValueError):
+        raise UsageError(f"The metric {name!r} must be a number or None, not {value!r}.") from None
 
 
 def _cell(value: float) -> str:

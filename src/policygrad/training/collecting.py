@@ -15,7 +15,7 @@ from policygrad.envs.tape import Tape
 from policygrad.envs.vector import VectorPool
 from policygrad.training.acting import FlatPolicy
 from policygrad.training.collector import Collector
-from policygrad.training.compiled_collector import CompiledCollector, Rollout
+from policygrad.training.compiled_collector import CompiledCollector, Rollout, Snapshot
 from policygrad.training.host_collector import HostCollector
 
 TIMEOUT_SECONDS = 300.0
@@ -41,7 +41,9 @@ def open_collector(
             source.env, Tape(source.spaces, plan.n_steps, plan.n_envs, plan.costs, bytearray), autoreset
         )
     else:
-        rollout = Rollout(source.env, plan.n_steps, plan.costs, autoreset, deterministic)
+        rollout = Rollout(
+            Snapshot(source.env, source.spaces), plan.n_steps, plan.costs, autoreset, deterministic
+        )
         return contextlib.closing(CompiledCollector(rollout, plan.n_envs))
     return contextlib.closing(HostCollector(pool, autoreset, deterministic, device))
 

@@ -1,6 +1,8 @@
 """Collects from JAX environments, a whole rollout in one compiled loop."""
 
+import copy
 import functools
+import hashlib
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
@@ -12,6 +14,7 @@ from jax import Array
 from policygrad import runtime
 from policygrad.batch import Batch
 from policygrad.envs.jax_env import JaxEnv
+from policygrad.envs.spaces import Spaces
 from policygrad.envs.tape import cost_of
 from policygrad.errors import UsageError
 from policygrad.models.policy import AbstractPolicy
@@ -39,10 +42,35 @@ class Carry(NamedTuple):
     policy_stream: Array
 
 
+class Snapshot:
+    """An environment as it is now. Two are equal if they compute the same, however the object has changed."""
+
+    def __init__(self, env: JaxEnv, spaces: Spaces) -> None:
+        env = copy.copy(env)
+        self.reset, self.step, self.max_episode_steps = env.reset, env.step, env.max_episode_steps
+
+        def first_step(bits: Array, action: Array) -> Any:
+            key, legal = runtime.as_key(bits), [part[0] for part in spaces.decode(action, squash=False)]
+            start = env.reset(key)
+            *result, info = env.step(start[0], spaces.action.join(legal), key)
+            return start, result, info.get("cost")
+
+        program = jax.jit(first_step).lower(
+            runtime.key_data(0), np.zeros((1, spaces.action_size), np.float32)
+        )
+        self._identity = hashlib.sha256(program.as_text().encode()).digest(), env.max_episode_steps
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Snapshot) and self._identity == other._identity
+
+    def __hash__(self) -> int:
+        return hash(self._identity)
+
+
 class Rollout(NamedTuple):
     """The pure functions that start and run a batch of JAX environments. Hashable, to key their programs."""
 
-    env: JaxEnv
+    env: Snapshot
     n_steps: int
     costs: bool
     autoreset: bool
@@ -123,7 +151,9 @@ def _programs(rollout: Rollout, structure: Any, n_envs: int) -> tuple[Any, Any]:
         carry, batch = rollout.run(structure.unflatten(leaves), carry)
         return carry, batch, Tally.of(batch), first_fault(batch, jnp)
 
-    return runtime.jit(start, keep_unused=True), runtime.jit(run, threads=n_envs > FEW_ENVS)
+    return runtime.jit(start, keep_unused=True), runtime.jit(
+        run, threads="all" if n_envs > FEW_ENVS else "none"
+    )
 
 
 class CompiledCollector(Collector):
@@ -161,4 +191,4 @@ class CompiledCollector(Collector):
             raise_fault(fault_in_last, self.n_envs, self._steps - self.n_steps)
 
     def close(self) -> None:
-        self.carry = None
+        """The carry stays, since a closed agent can still be saved."""

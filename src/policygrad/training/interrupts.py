@@ -1,10 +1,12 @@
-"""Keeps Ctrl-C and SIGTERM from landing in the middle of an update."""
+"""Keeps Ctrl-C and other requests to stop from landing in the middle of an update."""
 
 import contextlib
 import signal
 import threading
 from collections.abc import Iterator
 from typing import Any
+
+STOP_SIGNALS = [number for number in signal.Signals if number.name in ("SIGINT", "SIGTERM", "SIGHUP")]
 
 
 class Shield:
@@ -17,7 +19,7 @@ class Shield:
     @contextlib.contextmanager
     def watching(self) -> Iterator[None]:
         with contextlib.ExitStack() as stack:
-            for number in (signal.SIGINT, signal.SIGTERM):
+            for number in STOP_SIGNALS:
                 handler = signal.getsignal(number)
                 if callable(handler) and threading.current_thread() is threading.main_thread():
                     signal.signal(
