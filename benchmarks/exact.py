@@ -12,9 +12,10 @@ import numpy as np
 from policygrad import exact
 
 sys.path.append(str(Path(__file__).parents[1] / "tests"))
+from measure import peak_megabytes
+
 import worked_mdp as worked
 from finite_mdps import LARGE_KINDS, large
-from measure import peak_megabytes
 
 STATES = 100_000
 

@@ -32,7 +32,8 @@ def main(side, name, seconds, launched):
         steps += work.chunk
     speed = steps / elapsed
     start_up = warm - float(launched) - WARM_UP_CHUNKS * work.chunk / speed
-    print(json.dumps({"speed": speed, "start_up": start_up, "memory": peak_megabytes()}))
+    jax = getattr(sys.modules.get("jax"), "__version__", None)
+    print(json.dumps({"speed": speed, "start_up": start_up, "memory": peak_megabytes(), "jax": jax}))
 
 
 if __name__ == "__main__":

@@ -15,13 +15,12 @@ PACKAGES = {
         "gymnasium[mujoco]",
     ],
     "rejax": ["rejax==0.1.3", "gymnax==0.0.9"],  # gymnax pins other versions of JAX's libraries
+    "tianshou": ["torch==2.13.0", "tianshou==2.1.0", "gymnasium[mujoco]"],
 }
 
 
 def interpreter(side):
     """The Python that has this side's library, installed on first use."""
-    if side == "policygrad":
-        return sys.executable
     name = side if side in PACKAGES else "peers"
     folder = ROOT / f".venv-{name}"
     if not (folder / "installed").exists():

@@ -5,7 +5,7 @@ networks, and take one Adam step on each whole batch. Each timing is a process o
 The sides alternate, and the table gives medians. PyTorch gets one thread unless OMP_NUM_THREADS says
 otherwise, since on a busy machine more make networks this small several times slower.
 
-python benchmarks/simple_methods.py --peers PYTHON [--tianshou PYTHON]
+python benchmarks/simple_methods.py
 """
 
 import argparse
@@ -15,6 +15,8 @@ import subprocess
 import sys
 import time
 from typing import NamedTuple
+
+from peers import interpreter
 
 HIDDEN = (64, 64)
 CHUNK = 1280  # steps between two looks at the clock, at least
@@ -135,10 +137,6 @@ def in_own_process(python, side, index, seconds):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
-    parser.add_argument(
-        "--peers", default=sys.executable, help="a Python that has Stable-Baselines3 and MuJoCo"
-    )
-    parser.add_argument("--tianshou", help="one that has Tianshou 2 and MuJoCo, if that one does not")
     parser.add_argument("--seconds", type=float, default=3.0, help="of each timing")
     parser.add_argument("--pairs", type=int, default=3)
     parser.add_argument("--one", nargs=2, help=argparse.SUPPRESS)
@@ -149,8 +147,8 @@ def main():
         return
     pythons = {
         "policygrad": sys.executable,
-        "Stable-Baselines3": arguments.peers,
-        "Tianshou": arguments.tianshou or arguments.peers,
+        "Stable-Baselines3": interpreter("sb3"),
+        "Tianshou": arguments.tianshou or interpreter("sb3"),
     }
     print("| Algorithm | Environment | Batch | Peer | policygrad steps/s | Peer steps/s | Ratio (range) |")
     print("|---|---|---|---|---|---|---|")

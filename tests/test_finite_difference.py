@@ -8,7 +8,6 @@ import jax.numpy as jnp
 import numpy as np
 import optax
 import pytest
-import worked_mdp as worked
 from gymnasium.spaces import Box, Dict, Discrete, MultiDiscrete, Tuple
 from hypothesis import strategies
 
@@ -17,6 +16,7 @@ from policygrad.batch import Batch
 from policygrad.envs.spaces import Spaces
 from policygrad.maths.finite_differences import antithetic_points, central_gradient
 
+import worked_mdp as worked
 from support import assert_identical
 from toy_envs import Toy, noisy
 

@@ -43,6 +43,7 @@ class Agent:
         timeout: Seconds after which a silent worker counts as hung.
     """
 
+    algorithm: Algorithm
     held_out_error: dict[str, float] | None = None  # of a new clone, for each element of the action
 
     def __init__(

@@ -3,6 +3,14 @@ import functools
 import jax
 import numpy as np
 import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+import policygrad as pg
+from policygrad.algorithms.common.episodic import policy_gradient
+from policygrad.algorithms.off_policy_pg import Played
+from policygrad.maths import advantages, estimators, importance
+
 import worked_mdp as worked
 from all_episodes import (
     TABULAR,
@@ -14,13 +22,6 @@ from all_episodes import (
     tabular_state,
     with_logits,
 )
-from hypothesis import given, settings
-from hypothesis import strategies as st
-
-import policygrad as pg
-from policygrad.algorithms.common.episodic import policy_gradient
-from policygrad.algorithms.off_policy_pg import Played
-from policygrad.maths import advantages, estimators, importance
 
 pytestmark = pytest.mark.usefixtures("float64")
 v_trace = jax.jit(importance.v_trace)

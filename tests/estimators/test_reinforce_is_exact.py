@@ -5,17 +5,6 @@ import functools
 import jax
 import numpy as np
 import pytest
-import worked_mdp as worked
-from all_episodes import (
-    TABULAR,
-    assert_exact,
-    episodes,
-    groups,
-    random_problem,
-    random_state,
-    table,
-    tabular_state,
-)
 from gymnasium.spaces import Box, Discrete, MultiDiscrete, Tuple
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -27,6 +16,18 @@ from policygrad.batch import Batch
 from policygrad.envs.spaces import Spaces
 from policygrad.maths import advantages, baselines, estimators
 from policygrad.maths.distributions import Categorical, Distribution, Gaussian
+
+import worked_mdp as worked
+from all_episodes import (
+    TABULAR,
+    assert_exact,
+    episodes,
+    groups,
+    random_problem,
+    random_state,
+    table,
+    tabular_state,
+)
 
 pytestmark = pytest.mark.usefixtures("float64")
 ALONE = [(returns, baseline) for returns in ("full", "reward-to-go") for baseline in ("none", "value")]

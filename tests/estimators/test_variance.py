@@ -6,8 +6,6 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-import worked_mdp as worked
-from all_episodes import SPACES, TABULAR, episodes, groups, random_problem, tabular_state
 
 import policygrad as pg
 from policygrad.agent import from_policy
@@ -18,6 +16,8 @@ from policygrad.experiments.variance.estimators import REFERENCE, candidates
 from policygrad.experiments.variance.finite import Solution, finite_mdp
 from policygrad.maths import advantages
 
+import worked_mdp as worked
+from all_episodes import SPACES, TABULAR, episodes, groups, random_problem, tabular_state
 from support import agent_for
 from toy_envs import noisy
 

@@ -4,10 +4,11 @@ import sys
 from pathlib import Path
 
 import pytest
-import worked_mdp as worked
 
 from policygrad.cli import main
 from policygrad.cli.exact import METHODS
+
+import worked_mdp as worked
 
 EXAMPLE = str(Path(__file__).parents[2] / "examples" / "worked_mdp.json")
 

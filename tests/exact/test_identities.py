@@ -5,12 +5,13 @@ import itertools
 
 import numpy as np
 import pytest
-from finite_mdps import cases, central_differences
 from hypothesis import given, settings
 from scipy import special
-from worked_mdp import MDP, POLICY
 
 from policygrad import UsageError, exact
+
+from finite_mdps import cases, central_differences
+from worked_mdp import MDP, POLICY
 
 assert_close = functools.partial(np.testing.assert_allclose, rtol=1e-9, atol=1e-9)
 assert_slope = functools.partial(np.testing.assert_allclose, rtol=1e-6, atol=1e-7)

@@ -6,15 +6,15 @@ import tracemalloc
 import gymnasium
 import numpy as np
 import pytest
-import worked_mdp as worked
-from finite_mdps import LARGE_KINDS, large
 from scipy import sparse
-from worked_mdp import MDP, POLICY
 
 import policygrad as pg
 from policygrad import UsageError, exact
 
+import worked_mdp as worked
+from finite_mdps import LARGE_KINDS, large
 from support import agent_for
+from worked_mdp import MDP, POLICY
 
 FIELDS = {
     "transitions": worked.TRANSITIONS.tolist(),

@@ -2,13 +2,14 @@ import itertools
 
 import numpy as np
 import pytest
-import worked_mdp as worked
-from finite_mdps import cases
 from hypothesis import given, settings
 from scipy import optimize, special
-from worked_mdp import LOGITS, MDP, POLICY
 
 from policygrad import exact
+
+import worked_mdp as worked
+from finite_mdps import cases
+from worked_mdp import LOGITS, MDP, POLICY
 
 NEVER_WORSE = [exact.line_search, exact.natural_ascent, exact.penalised_ascent]
 

@@ -4,10 +4,11 @@ import functools
 
 import numpy as np
 import pytest
-import worked_mdp as worked
-from worked_mdp import LOGITS, MDP, NEW_LOGITS, NEW_POLICY, POLICY
 
 from policygrad import exact
+
+import worked_mdp as worked
+from worked_mdp import LOGITS, MDP, NEW_LOGITS, NEW_POLICY, POLICY
 
 assert_close = functools.partial(np.testing.assert_allclose, rtol=0, atol=1e-9)
 

@@ -9,7 +9,6 @@ import jax.numpy as jnp
 import numpy as np
 import optax
 import pytest
-import worked_mdp as worked
 from gymnasium.spaces import Discrete
 from jax.flatten_util import ravel_pytree
 from scipy import optimize
@@ -22,6 +21,8 @@ from policygrad.batch import Batch
 from policygrad.envs.spaces import Spaces
 from policygrad.maths.statistics import TINY, Moments
 from policygrad.maths.trust_region import conjugate_gradient
+
+import worked_mdp as worked
 
 pytestmark = pytest.mark.usefixtures("float64")
 

@@ -31,9 +31,7 @@ def algorithm_named(name: str) -> "type[Algorithm]":
 
 
 def name_of(algorithm: "Algorithm") -> str:
-    """The command line's name for one of ours, and the class's full name for a user's own."""
+    """The command line's name for one of ours. A user's own class is named as other stored code is."""
     kind = type(algorithm)
     ours = {class_name: name for name, class_name in ALGORITHMS.items()}
-    return (
-        ours[kind.__name__] if kind.__module__.startswith(__name__) else f"{kind.__module__}.{kind.__name__}"
-    )
+    return ours[kind.__name__] if kind.__module__.startswith(__name__) else f"python:{kind.__name__}"

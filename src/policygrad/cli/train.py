@@ -1,5 +1,3 @@
-import itertools
-import re
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -40,5 +38,3 @@ def run(parser: Parser, arguments: Sequence[str]) -> None:
     out = out or free_folder(f"{name}-{env}")
     agent = train(algorithm, env, out, init=init, **settings.to_dict())
     print(f"Saved {agent.steps:,} steps of training in {out}")
-
-

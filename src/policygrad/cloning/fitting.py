@@ -82,7 +82,8 @@ def _programs(spaces: Spaces, batch_size: int, min_std: float) -> tuple[Any, Any
 
         return jax.lax.map(totals, LOG_WIDENINGS), distribution.mode(), memory
 
-    return runtime.jit(learn, threads=spaces.has_images), runtime.jit(follow, threads=spaces.has_images)
+    threads: Any = "all" if spaces.has_images else "none"
+    return runtime.jit(learn, threads=threads), runtime.jit(follow, threads=threads)
 
 
 class Fit:

@@ -93,17 +93,11 @@ class Checkpoint:
 
     def require_same_networks(self, algorithm: Algorithm) -> None:
         """Weights mean something else in a network of another kind, even where their shapes fit."""
-        given = json.loads(json.dumps(algorithm.to_dict())) | {
-            "algorithm": name_of(algorithm).rpartition(".")[2]
-        }
-        stored = json.loads(json.dumps(self.header.settings)) | {
-            "algorithm": self.header.algorithm.rpartition(".")[2]
-        }
+        given = json.loads(json.dumps(algorithm.to_dict() | {"algorithm": name_of(algorithm)}))
+        stored = json.loads(json.dumps(self.header.settings | {"algorithm": self.header.algorithm}))
         for name in _FIXED:
-            if given.get(name) != stored.get(name):
-                raise UsageError(
-                    f"{self.path} was made with {name}={stored.get(name)}, which cannot become {given.get(name)}."
-                )
+            if (was := stored.get(name)) != (now := given.get(name)):
+                raise UsageError(f"{self.path} was made with {name}={was}, which cannot become {now}.")
 
     def algorithm(self) -> Algorithm:
         if self.header.algorithm not in ALGORITHMS:

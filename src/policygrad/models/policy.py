@@ -52,7 +52,7 @@ class AbstractPolicy(eqx.Module):
 
     def adopt(self, source: "AbstractPolicy") -> Self:
         """This new policy, made to act as `source` does so that training can go on from there."""
-        if jax.tree.structure(source) != jax.tree.structure(self):
+        if len({jax.tree.structure(source), jax.tree.structure(self)}) > 1:
             raise UsageError("This algorithm trains another kind of policy than the one to start from.")
         return cast(Self, source)
 

@@ -21,6 +21,7 @@ def showing_progress(goal: int) -> Iterator[Callable[[Mapping[str, float]], None
         speed = latest if not latest < 2 * speed else 0.8 * speed + 0.2 * latest  # the first one compiles
         left = datetime.timedelta(seconds=round(max(goal - metrics["steps"], 0) / speed))
         score = "no episode yet" if math.isnan(metrics["return"]) else f"return {metrics['return']:.5g}"
+        score += "" if math.isnan(metrics.get("cost", math.nan)) else f"  cost {metrics['cost']:.4g}"
         return f"{metrics['steps']:,}/{goal:,} steps  {score}  {speed:,.0f} steps/s  {left} left"
 
     if sys.stderr.isatty():
