@@ -8,7 +8,7 @@ from pathlib import Path
 
 import psutil
 
-from workloads import WORKLOADS
+from workloads import LEARNING_STARTS, WORKLOADS
 
 WARM_UP_CHUNKS = 3  # past the replay's filling and any second compilation
 
@@ -31,7 +31,8 @@ def main(side, name, seconds, launched):
         train()
         steps += work.chunk
     speed = steps / elapsed
-    start_up = warm - float(launched) - WARM_UP_CHUNKS * work.chunk / speed
+    steps_with_updates = WARM_UP_CHUNKS * work.chunk - LEARNING_STARTS * (work.algorithm == "sac")
+    start_up = warm - float(launched) - steps_with_updates / speed
     jax = getattr(sys.modules.get("jax"), "__version__", None)
     print(json.dumps({"speed": speed, "start_up": start_up, "memory": peak_megabytes(), "jax": jax}))
 

@@ -127,6 +127,7 @@ def _from_id(name: str) -> Source:
         # With its class resolved here, an environment that a script registered can be made in a worker.
         if isinstance(spec.entry_point, str):
             spec = dataclasses.replace(spec, entry_point=load_env_creator(spec.entry_point))
+        spec = dataclasses.replace(spec, order_enforce=False)
         return _from_function(functools.partial(gymnasium.make, spec, disable_env_checker=True))
     except gymnasium.error.DependencyNotInstalled as error:
         extra = next((extra for extra in ("mujoco", "box2d") if extra in str(error).lower()), None)

@@ -10,6 +10,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
+from jax.flatten_util import ravel_pytree
 
 from policygrad import runtime
 from policygrad.batch import Batch
@@ -89,9 +90,9 @@ class Rollout(NamedTuple):
             jax.random.split(policy_key, self.n_steps),
             jax.vmap(lambda key: jax.random.split(key, (self.n_steps, 2)), out_axes=2)(env_keys),
         )
-        (episode, running, memory), batch = jax.lax.scan(
-            functools.partial(self._step, policy), carry[:3], keys
-        )
+        step = functools.partial(self._step, policy)
+        few = len(carry.running) <= FEW_ENVS and not policy.spaces.has_images
+        (episode, running, memory), batch = (_packed_scan if few else jax.lax.scan)(step, carry[:3], keys)
         return Carry(episode, running, memory, env_streams, policy_stream), batch
 
     def _step(self, policy: AbstractPolicy, carry: Any, keys: Any) -> tuple[Any, Batch]:
@@ -128,6 +129,20 @@ class Rollout(NamedTuple):
         state = jax.tree.map(lambda array: array.astype(array.dtype) if array.weak_type else array, state)
         spaces = policy.spaces
         return Episode(state, spaces.encode(spaces.observation.split(raw)), jnp.zeros(len(keys), "int32"))
+
+
+def _packed_scan(step: Any, carry: Any, inputs: Any) -> tuple[Any, Any]:
+    """A scan that stores each row as one vector. XLA would hand many tiny stores to other threads."""
+    unpack: Any = None
+
+    def packed_step(carry: Any, inputs: Any) -> tuple[Any, Array]:
+        nonlocal unpack
+        carry, row = step(carry, inputs)
+        vector, unpack = ravel_pytree(row)
+        return carry, vector
+
+    carry, vectors = jax.lax.scan(packed_step, carry, inputs)
+    return carry, jax.vmap(unpack)(vectors)
 
 
 def _choose(condition: Array, if_true: Any, if_false: Any) -> Any:

@@ -53,6 +53,7 @@ class HostCollector(Collector):
             else np.zeros((self.n_steps, *self._memory.shape), self._memory.dtype)
         )
         observation = [window.array for window in self._windows]
+        measured = [array.ravel() for array in observation if array.dtype.kind == "f"]
         key, argument = self._key.argument, tuple(window.argument for window in self._windows)
         counter, start = self._key.array.data.cast("B").cast("Q"), None  # Philox keys may simply be counted
         for t in range(self.n_steps):
@@ -62,7 +63,8 @@ class HostCollector(Collector):
                 memories[t], start = self._memory, self._starts_after(t - 1) if t else self._start
             action, self._memory = self._act(leaves, key, self._memory, argument, start)
             actions[t] = action = np.asarray(action)
-            if not _is_finite(action, *observation):  # an environment is never handed such an action
+            # An environment is never handed an action that comes of NaN.
+            if not math.isfinite(np.vdot(action, action) + sum(map(np.ndarray.dot, measured, measured))):
                 self._require_finite(self._batch(actions, memories))
             spaces.decode_into(tape.flat_action, action, self._squash)
             self._pool.step(t)

@@ -106,7 +106,7 @@ class Programs:
         self.traced = update
         # Donated, or each update would copy the replay.
         self.whole = runtime.jit(lambda leaves, batch: update(leaves, batch), donate_argnums=0)
-        self.actor_half = runtime.jit(actor_half)
+        self.actor_half = runtime.jit(actor_half, threads="all")
         self.critic_half = runtime.jit(lambda leaves, batch: update(leaves, batch)[0][self.critic])
 
 
