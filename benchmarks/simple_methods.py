@@ -148,7 +148,7 @@ def main():
     pythons = {
         "policygrad": sys.executable,
         "Stable-Baselines3": interpreter("sb3"),
-        "Tianshou": arguments.tianshou or interpreter("sb3"),
+        "Tianshou": interpreter("tianshou"),
     }
     print("| Algorithm | Environment | Batch | Peer | policygrad steps/s | Peer steps/s | Ratio (range) |")
     print("|---|---|---|---|---|---|---|")
