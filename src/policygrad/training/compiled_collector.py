@@ -59,7 +59,13 @@ class Snapshot:
         program = jax.jit(first_step).lower(
             runtime.key_data(0), np.zeros((1, spaces.action_size), np.float32)
         )
-        self._identity = hashlib.sha256(program.as_text().encode()).digest(), env.max_episode_steps
+        digest = hashlib.sha256(program.as_text().encode())
+        for leaf in jax.tree.leaves(vars(env)):  # newer JAX leaves large constants out of the text
+            if isinstance(leaf, np.ndarray | Array) and not jax.dtypes.issubdtype(
+                leaf.dtype, jax.dtypes.prng_key
+            ):
+                digest.update(np.asarray(leaf).tobytes())
+        self._identity = digest.digest(), env.max_episode_steps
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, Snapshot) and self._identity == other._identity
