@@ -1,0 +1,6 @@
+"""Algorithms x environments x seeds, on equal budgets, with intervals over runs."""
+
+from policygrad.experiments.compare.folder import is_comparison, read
+from policygrad.experiments.compare.results import Comparison, Improvement, Run, Summary
+
+__all__ = ["Comparison", "Improvement", "Run", "Summary", "is_comparison", "read"]
