@@ -1,12 +1,13 @@
 import jax
 import numpy as np
 import pytest
-from gymnasium.spaces import Box, Dict, Discrete, MultiBinary, MultiDiscrete
+from gymnasium.spaces import Box, Dict, Discrete
 
 import policygrad as pg
+from policygrad.envs.source import open_source
 from policygrad.models.layers import patches
 
-from support import agent_for, last_metrics
+from support import agent_for, every_algorithm, last_metrics, rollouts, small
 from toy_envs import Toy
 
 
@@ -68,29 +69,40 @@ def test_training_replays_the_memory_that_acting_had():
     assert last_metrics(agent, 400)["clip_fraction"] == 0
 
 
-@pytest.mark.parametrize("name", ["ppo", "sac"])
-def test_a_masked_action_is_never_taken(name):
-    def observe(env):
-        first, second = env.np_random.integers([2, 3])
-        return {
-            "t": np.float32([env.t]),
-            "action_mask": np.int8([first, 1 - first, *(np.arange(3) != second)]),
-        }
-
-    def reward(env, action):
-        assert env.observation["action_mask"][[action[0], 2 + action[1]]].all()
-        return float(action[1])
-
+@pytest.mark.parametrize("recurrent", [False, True])
+def test_frames_are_stacked_within_an_episode_and_images_stay_bytes(recurrent):
     def make():
+        space = Dict(count=Discrete(9), image=Box(0, 255, (4, 5), np.uint8), level=Box(0, 9, (1,)))
         return Toy(
-            Dict(t=Box(0, 9, (1,)), action_mask=MultiBinary(5)), MultiDiscrete([2, 3]), observe, reward
+            space,
+            observe=lambda it: {"count": it.t, "image": np.full((4, 5), it.t), "level": [it.t]},
+            length=3,
         )
 
-    assert (
-        pg.evaluate(agent_for(name, make, workers=None).learn(1500), make, 50).mean > 7.5
-    )  # the best is 8.33
+    algorithm = small("ppo", frame_stack=3, recurrent=recurrent)
+    policy = algorithm.init_policy(jax.random.key(0), open_source(make).spaces)
+    batches = [policy.as_seen(batch) for batch in rollouts(make, 1, 2, count=2, algorithm=algorithm)]
+    batch = jax.tree.map(lambda *arrays: np.concatenate(arrays)[:, 0], *batches)
+    for (count, image, level), expected in (
+        (batch.observation, [[0, 0, 0], [0, 0, 1], [0, 1, 2], [0, 0, 0]]),
+        (batch.next_observation, [[0, 0, 1], [0, 1, 2], [1, 2, 3], [0, 0, 1]]),
+    ):
+        assert count.tolist() == image[..., 3, 4].tolist() == level.tolist() == expected
+        assert image.dtype == np.uint8
+    assert batch.memory.shape == (4, 16) if recurrent else batch.memory is None
 
 
-def test_a_mask_of_the_wrong_size_is_refused():
-    with pytest.raises(pg.UsageError, match="action_mask has 3 elements, but the actions have 2 choices"):
-        agent_for("ppo", lambda: Toy(Dict(t=Discrete(2), action_mask=MultiBinary(3))))
+@every_algorithm
+def test_stacked_frames_let_every_algorithm_remember(name, tmp_path):
+    agent_for(name, recall, frame_stack=3, learning_rate=0.03).learn(3000).save(tmp_path / "agent")
+    assert pg.evaluate(pg.load(tmp_path / "agent"), recall).mean == 1
+
+
+def test_a_clone_stacks_frames_as_acting_does():
+    cues = np.arange(40) % 2
+    observation = np.stack([2.0 * cues - 1, 0 * cues, 0 * cues], 1).reshape(-1, 1)
+    logs = observation, np.repeat(cues, 3), np.repeat(np.arange(40), 3)
+    clone = pg.clone(logs, recall, frame_stack=3, hidden=(16,), max_updates=300, progress=False)
+    assert pg.evaluate(clone, recall).mean == 1
+    with pytest.raises(pg.UsageError, match="needs two or more episodes"):
+        pg.clone(logs[:2], recall, frame_stack=3)

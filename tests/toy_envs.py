@@ -6,7 +6,7 @@ import time
 
 import gymnasium
 import numpy as np
-from gymnasium.spaces import Box, Discrete
+from gymnasium.spaces import Box, Dict, Discrete, MultiDiscrete
 
 
 class Toy(gymnasium.Env):
@@ -48,6 +48,71 @@ class Toy(gymnasium.Env):
 
     def close(self):
         self.closed = True
+
+
+class MaskByMethod(Toy):
+    """Forbids one choice of each element at random, and raises if it is taken."""
+
+    def __init__(self):
+        super().__init__(action_space=MultiDiscrete([2, 3]))
+
+    def _observation(self):
+        self.forbidden = self.np_random.integers([2, 3])
+        return super()._observation()
+
+    def step(self, action):
+        assert (action != self.forbidden).all()
+        return super().step(action)
+
+    def action_masks(self):
+        return [*(np.arange(2) != self.forbidden[0]), *(np.arange(3) != self.forbidden[1])]
+
+
+class MaskInInfo(gymnasium.Env):
+    """The same, with an array for each element in the info."""
+
+    def __init__(self):
+        self.inner = MaskByMethod()
+        self.observation_space, self.action_space = self.inner.observation_space, self.inner.action_space
+
+    def reset(self, **options):
+        return self._with_mask(*self.inner.reset(**options))
+
+    def step(self, action):
+        return self._with_mask(*self.inner.step(action))
+
+    def _with_mask(self, *result):
+        mask = tuple(np.split(np.int8(self.inner.action_masks()), [2]))
+        return *result[:-1], result[-1] | {"action_mask": mask}
+
+
+class Courier(gymnasium.Env):
+    """Needs sight, memory, a mask and both kinds of action. A perfect episode earns 2.
+
+    A lamp in the first image shows which of two doors to choose at the next step, when the image is dark. A
+    third door is always locked. The throttle should match a gauge.
+    """
+
+    observation_space = Dict(camera=Box(0, 255, (5, 5, 1), np.uint8), gauge=Box(300, 500, (1,)))
+    action_space = Dict(door=Discrete(3, start=1), throttle=Box(300, 500, (1,)))
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.door, self.gauge, self.t = self.np_random.integers(1, 3), self.np_random.uniform(330, 470), 0
+        return self._observe()
+
+    def step(self, action):
+        assert action["door"] != 3 and self.action_space.contains(action)
+        self.t += 1
+        reward = 0.5 - abs(action["throttle"][0] - self.gauge) / 200
+        reward += self.t == 2 and action["door"] == self.door
+        observation, info = self._observe()
+        return observation, reward, self.t == 2, False, info
+
+    def _observe(self):
+        camera = np.zeros((5, 5, 1), np.uint8)
+        camera[:, 4 * (self.door - 1)] = 255 * (self.t == 0)
+        return {"camera": camera, "gauge": np.float32([self.gauge])}, {"action_mask": np.int8([1, 1, 0])}
 
 
 def noisy():

@@ -15,14 +15,15 @@ import numpy as np
 from policygrad import runtime
 from policygrad.algorithms import name_of
 from policygrad.algorithms.common.base import Algorithm
+from policygrad.envs.masks import add_mask, offers_mask
 from policygrad.envs.source import EnvLike, open_source
 from policygrad.errors import UsageError
 from policygrad.io.checkpoint import Checkpoint, Header, name_arrays
+from policygrad.io.config import Hosting
 from policygrad.models.policy import AbstractPolicy
-from policygrad.settings import Count, Positive, Whole, checked
-from policygrad.training.collecting import TIMEOUT_SECONDS
+from policygrad.settings import Count, Whole, checked
 from policygrad.training.episodes import RECENT_EPISODES
-from policygrad.training.evaluation import MAX_EPISODE_STEPS, Evaluation, Watcher, evaluate_policy
+from policygrad.training.evaluation import MAX_EPISODE_STEPS, Evaluation, Trial, Watcher, evaluate_policy
 from policygrad.training.predictor import Predictor
 from policygrad.training.progress import showing_progress
 from policygrad.training.trainer import Counts, Trainer
@@ -41,6 +42,8 @@ class Agent:
         progress: Whether `learn` reports on standard error.
         device: "cpu" or "gpu". By default a GPU is used where there is one and it pays.
         timeout: Seconds after which a silent worker counts as hung.
+        restarts: How many times a crashed or hung environment is replaced before that is an error.
+        ray: The address of a Ray cluster on which to run the workers.
     """
 
     algorithm: Algorithm
@@ -57,7 +60,9 @@ class Agent:
         workers: int | None = None,
         progress: bool = True,
         device: str | None = None,
-        timeout: float = TIMEOUT_SECONDS,
+        timeout: float = Hosting.timeout,
+        restarts: int = 0,
+        ray: str | None = None,
     ) -> None:
         self._describe(algorithm, seed, Counts(), progress)
         start = None
@@ -70,45 +75,43 @@ class Agent:
             self.algorithm = algorithm.starting_from(source.algorithm)
             # A trained policy has found its own amount of noise, and more would unsettle it.
             start = source.policy if source.steps else source.policy.exploring()
-        self._attach(env, None, start, n_envs=n_envs, workers=workers, device=device, timeout=timeout)
+        hosting = {"n_envs": n_envs, "workers": workers, "device": device, "timeout": timeout}
+        self._attach(env, Hosting.from_dict(hosting | {"restarts": restarts, "ray": ray}), None, start)
 
     def _describe(self, algorithm: Algorithm, seed: int, counts: Counts, progress: bool) -> None:
         if not isinstance(algorithm, Algorithm):
             raise UsageError(f"The algorithm must be an object such as pg.PPO(), not {algorithm!r}.")
         self.algorithm, self.seed, self.progress = algorithm, checked("seed", seed, Whole), progress
         self._counts = counts
+        self._recovery: dict[str, Any] | None = None
         self._trainer: Trainer | None = None
         self._checkpoint: Checkpoint | None = None  # all there is of an agent without an environment
         self._cached_policy: tuple[int, AbstractPolicy] | None = None
         self._predictor: tuple[int, Predictor] | None = None
 
     def _attach(
-        self,
-        env: EnvLike,
-        saved: Checkpoint | None,
-        start: AbstractPolicy | None = None,
-        n_envs: int | None = None,
-        workers: int | None = None,
-        device: str | None = None,
-        timeout: float = TIMEOUT_SECONDS,
+        self, env: EnvLike, hosting: Hosting, saved: Checkpoint | None, start: AbstractPolicy | None = None
     ) -> None:
-        options: dict[str, Any] = {
-            "n_envs": checked("n_envs", n_envs, Count | None),
-            "workers": checked("workers", workers, Whole | None),
-            "timeout": checked("timeout", timeout, Positive),
-            "start": start,
-            "spaces": start and start.spaces,
-        }
+        options = dataclasses.asdict(hosting)
+        if (address := options.pop("ray")) is not None:
+            from policygrad import cluster
+
+            options["open_collector"] = functools.partial(cluster.open_collector, address)
+        if hosting.restarts:
+            self._recovery = {name: options[name] for name in ("restarts", "workers", "timeout")}
         source = open_source(env)
         self.env_id = source.name
         with source.resources:
             if saved is not None:
                 options["spaces"] = saved.spaces()
-                options["n_envs"] = options["n_envs"] or source.n_envs or saved.header.n_envs
+                options["n_envs"] = hosting.n_envs or source.n_envs or saved.header.n_envs
                 options["restore"] = functools.partial(saved.fill, "learned")
-            trainer = Trainer(
-                self.algorithm, source, seed=self.seed, device=device, counts=self._counts, **options
-            )
+            if options["spaces"].adds_mask if saved else offers_mask(source):
+                add_mask(source)
+                start = start and start.with_mask()
+            if start is not None:
+                options |= {"start": start, "spaces": start.spaces}
+            trainer = Trainer(self.algorithm, source, seed=self.seed, counts=self._counts, **options)
         self._trainer, self._close = trainer, weakref.finalize(self, trainer.close)
         if saved is not None and (saved.header.env, saved.header.n_envs) == (
             self.env_id,
@@ -170,12 +173,20 @@ class Agent:
         return self
 
     def predict(
-        self, observation: Any, state: Any = None, episode_start: Any = None, deterministic: bool = False
+        self,
+        observation: Any,
+        state: Any = None,
+        episode_start: Any = None,
+        deterministic: bool = False,
+        action_masks: Any = None,
     ) -> tuple[Any, Any]:
-        """The action for one raw observation or a batch, and the state to pass to the next call."""
+        """The action for one raw observation or a batch, and the state to pass to the next call.
+
+        `action_masks` is needed where the environment gives its mask beside the observation.
+        """
         if self._predictor is None or self._predictor[0] != self.steps:
             self._predictor = self.steps, Predictor(self.policy, self.seed, self.steps)
-        return self._predictor[1](observation, state, episode_start, deterministic)
+        return self._predictor[1](observation, state, episode_start, deterministic, action_masks)
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write all that is needed to act and to go on learning. The file is replaced atomically."""
@@ -247,7 +258,7 @@ def load(
         saved.require_same_networks(algorithm)
     if env is not None:
         saved.require_resumable()
-        agent._attach(env, saved, **options)
+        agent._attach(env, Hosting.from_dict(options), saved)
         return agent
     spaces = saved.spaces()
     template = jax.eval_shape(lambda: agent.algorithm.init_policy(jax.random.key(0), spaces))
@@ -286,4 +297,5 @@ def evaluate(
     max_steps = checked("max_steps", max_steps, Count)
     if agent._trainer is not None:
         agent._trainer.lend(env)
-    return evaluate_policy(agent.policy, env, episodes, seed, deterministic, max_steps, costs, watch)
+    trial = Trial(episodes, seed, deterministic, max_steps, costs, agent._recovery)
+    return evaluate_policy(agent.policy, env, trial, watch)

@@ -24,8 +24,9 @@ from policygrad.envs.source import EnvLike, names_a_module
 from policygrad.errors import UsageError, require
 from policygrad.io import checkpoint, metrics
 from policygrad.io.checkpoint import Checkpoint
-from policygrad.io.config import RunSettings, divide, read_toml, write_toml
+from policygrad.io.config import Hosting, RunSettings, divide, read_toml, write_toml
 from policygrad.settings import Count, checked
+from policygrad.training.evaluation import Trial, evaluate_policy
 from policygrad.training.interrupts import STOP_SIGNALS
 
 CONFIG_NAME = "config.toml"
@@ -90,7 +91,10 @@ def resume(
     if in_folder and algorithm is None:  # the user may have edited the file
         written = {name: value for name, value in stored.items() if name not in ("algorithm", "env")}
         _, algorithm = divide(written, RunSettings, type(saved.algorithm()))
-    values = {name: stored[name] for name in stored.keys() & RunSettings.describe().keys()} | settings
+    # A file never decides where policygrad connects.
+    values = {
+        name: stored[name] for name in stored.keys() & RunSettings.describe().keys() - {"ray"}
+    } | settings
     if steps is not None:
         values["steps"] = saved.header.steps + checked("steps", steps, Count)
     elif values.get("steps") is None or checked("steps", values["steps"], Count) <= saved.header.steps:
@@ -130,7 +134,7 @@ def require_no_run(folder: Path) -> None:
 
 
 def _options(run: RunSettings) -> dict[str, Any]:
-    return {"n_envs": run.n_envs, "workers": run.workers, "device": run.device, "timeout": run.timeout}
+    return {name: getattr(run, name) for name in Hosting.describe()}
 
 
 def _learn(agent: Agent, env: EnvLike, run: RunSettings, callbacks: list[Callback]) -> None:
@@ -153,7 +157,7 @@ def _learn_into(
             require_no_run(folder)
             agent.save(folder / checkpoint.FILE_NAME)
         names = {"algorithm": name_of(agent.algorithm), "env": agent.env_id or "none"}
-        settings = dataclasses.replace(run, seed=agent.seed).to_dict() | agent.algorithm.to_dict()
+        settings = dataclasses.replace(run, seed=agent.seed, ray=None).to_dict() | agent.algorithm.to_dict()
         write_toml(folder / CONFIG_NAME, names | settings)
         table = metrics.MetricsFile(folder / metrics.FILE_NAME, agent.steps)
         board = tensorboard and stack.enter_context(
@@ -183,7 +187,9 @@ def _keep_best(agent: Agent, env: EnvLike, run: RunSettings, path: Path) -> Call
             from_policy(agent.algorithm, agent.policy, agent.env_id, agent.seed, agent.steps).save(path)
 
     if path.exists():
-        best = evaluate(load(path, algorithm=agent.algorithm), env, run.eval_episodes, agent.seed).mean
+        agent._require_trainer().lend(env)
+        trial = Trial(run.eval_episodes, agent.seed, recovery=agent._recovery)
+        best = evaluate_policy(load(path, algorithm=agent.algorithm).policy, env, trial).mean
     else:
         keep(agent, {"eval_return": evaluate(agent, env, run.eval_episodes, agent.seed).mean})
     return keep

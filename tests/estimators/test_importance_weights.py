@@ -151,7 +151,7 @@ def test_the_line_search_keeps_the_best_length_and_stays_put_if_none_gains():
     actor, metrics = search(uphill)
     new = worked.MDP.softmax(table(actor) + actor.network.head.bias)
     assert metrics["step_length"] == pytest.approx(1.28)
-    assert_exact(metrics["predicted_improvement"], (new / worked.POLICY)[0] @ [0.5, -0.5])
+    assert_exact(metrics["estimated_gain"], (new / worked.POLICY)[0] @ [0.5, -0.5])
     actor, metrics = search(jax.tree.map(np.negative, uphill))
     assert metrics["step_length"] == 0 and (table(actor) == worked.LOGITS).all()
 

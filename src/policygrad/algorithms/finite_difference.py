@@ -17,7 +17,7 @@ from jax import Array
 from msgspec import Meta
 
 from policygrad.algorithms.common.base import Algorithm, Plan
-from policygrad.algorithms.common.episodic import MAX_BATCH_BYTES, N_STEPS
+from policygrad.algorithms.common.episodic import N_STEPS
 from policygrad.batch import Batch, Metrics
 from policygrad.envs.spaces import Spaces
 from policygrad.errors import UsageError
@@ -101,12 +101,7 @@ class FiniteDifference(Algorithm):
             )
         episodes = 2 * (size if self.directions == "coordinate" else self.n_directions)
         n_steps = self.n_steps or time_limit or N_STEPS
-        row = 2 * sum(part.size for part in spaces.observation.parts) + spaces.action_size
-        if (needed := 4 * episodes * (n_steps * row + size)) > MAX_BATCH_BYTES:
-            raise UsageError(
-                f"A batch of {episodes:,} episodes needs {needed / 1e9:,.1f} GB, over the limit of "
-                f"{MAX_BATCH_BYTES / 1e9:.0f} GB. Use fewer random directions, or lower n_steps."
-            )
+        self.require_batch_fits(spaces, n_steps, episodes, "episodes")
         return Plan(n_envs or min(episodes, MAX_ENVS), n_steps, episodes, episodes_per_seed=2)
 
     def init_policy(self, key: Array, spaces: Spaces) -> Tunable:
@@ -127,6 +122,8 @@ class FiniteDifference(Algorithm):
         super().__post_init__()
         if (self.controller is None) != (not self.parameters):
             raise UsageError("A controller and its first parameters go together. Give both, or neither.")
+        if self.controller is not None and (self.recurrent or self.frame_stack > 1):
+            raise UsageError("recurrent and frame_stack need a network, not a controller.")
         if self.scales is not None and len(self.scales) != len(self.parameters):
             raise UsageError(
                 f"{len(self.scales)} scales for {len(self.parameters)} parameters: give one for each."

@@ -101,7 +101,7 @@ class OffPolicyPG(Episodic):
     def init(self, key: Array, policy: Policy, plan: Plan) -> State:
         assert plan.episodes is not None
         columns = self.episodes_held(plan.episodes)
-        episodes = Replay.empty(policy.spaces, plan.n_steps * columns, columns).rows
+        episodes = Replay.empty(policy.frames.spaces, plan.n_steps * columns, columns).rows
         return State(
             policy=policy,
             optimiser=self.optimiser(0.0, self.max_grad_norm).init(policy.actor),

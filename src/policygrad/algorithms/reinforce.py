@@ -128,7 +128,7 @@ class Reinforce(Episodic):
         lengths = rate * jnp.array(STEP_LENGTHS)
         gains = jnp.concatenate([jnp.zeros(1), jax.lax.map(gain, lengths[1:])])
         best = jnp.nanargmax(gains)
-        return moved(lengths[best]), {"step_length": lengths[best], "predicted_improvement": gains[best]}
+        return moved(lengths[best]), {"step_length": lengths[best], "estimated_gain": gains[best]}
 
     def fit_baselines(self, state: State, batch: Batch, key: Array) -> tuple[State, Metrics]:
         if state.critic is None:

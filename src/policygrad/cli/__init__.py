@@ -13,6 +13,10 @@ COMMANDS = {
     "resume": "Go on with a run.",
     "eval": "Measure a trained policy.",
     "clone": "Learn a policy from demonstrations.",
+    "export": "Write a policy as an ONNX file.",
+    "compare": "Compare algorithms over environments and seeds.",
+    "tune": "Search for better settings, and check them on fresh seeds.",
+    "report": "Write an HTML report of a run or a comparison.",
     "variance": "Measure each gradient estimator's variance and bias.",
     "exact": "Optimise a finite MDP exactly, beside the surrogate and the bounds.",
 }

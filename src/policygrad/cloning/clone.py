@@ -16,6 +16,7 @@ from policygrad.algorithms.ppo import PPO
 from policygrad.cloning.examples import encode, has_episodes, held_out_rows, observation_moments
 from policygrad.cloning.fitting import Fit
 from policygrad.cloning.settings import CloneSettings
+from policygrad.envs.masks import offers_mask
 from policygrad.envs.seeds import Stream
 from policygrad.envs.source import EnvLike, open_source
 from policygrad.envs.spaces import Spaces
@@ -27,6 +28,7 @@ from policygrad.io.demonstrations.names import column_names
 from policygrad.io.demonstrations.reading import read_demonstrations
 from policygrad.io.demonstrations.settings import ReadSettings
 from policygrad.models.architecture import Architecture
+from policygrad.models.frames import frames_of
 from policygrad.models.policy import Policy
 from policygrad.runs import CONFIG_NAME, require_no_run
 from policygrad.training.progress import SECONDS_BETWEEN_LINES
@@ -54,11 +56,11 @@ def clone(
     cloning, reading = divide(settings, CloneSettings, ReadSettings)
     if out is not None:
         require_no_run(Path(out).expanduser())
-    spaces, env_id = _spaces(env, observation_space, action_space)
+    spaces, env_id, is_masked = _spaces(env, observation_space, action_space)
     data = read_demonstrations(demonstrations, spaces, reading)
     algorithm = PPO(**{name: getattr(cloning, name) for name in Architecture.describe()})
     policy, errors, history = _learn(data, spaces, cloning, progress)
-    agent = from_policy(algorithm, policy, env_id, cloning.seed)
+    agent = from_policy(algorithm, policy.with_mask() if is_masked else policy, env_id, cloning.seed)
     agent.held_out_error = errors
     if out is not None:
         source = os.fspath(demonstrations) if isinstance(demonstrations, str | os.PathLike) else "none"
@@ -69,33 +71,39 @@ def clone(
 
 def _spaces(
     env: EnvLike | None, observation: Space | None, action: Space | None
-) -> tuple[Spaces, str | None]:
+) -> tuple[Spaces, str | None, bool]:
+    """The spaces, the environment's id, and whether it gives a mask beside its observation."""
     if env is None and observation is not None and action is not None:
-        return Spaces(observation, action), None
+        return Spaces(observation, action), None, False
     if env is None or observation is not None or action is not None:
         raise UsageError("Give either an environment, or both observation_space and action_space.")
     source = open_source(env)
     with source.resources:
-        return source.spaces, source.name
+        return source.spaces, source.name, offers_mask(source)
 
 
 def _learn(
     data: Demonstrations, spaces: Spaces, settings: CloneSettings, progress: bool
 ) -> tuple[Policy, dict[str, float], list[dict[str, float]]]:
     """The best policy, its held-out errors, and the metrics of every check."""
-    if settings.recurrent and not has_episodes(data):
-        raise UsageError("A recurrent clone needs two or more episodes. Mark them in a column named episode.")
+    if (settings.recurrent or settings.frame_stack > 1) and not has_episodes(data):
+        raise UsageError(
+            "A clone with a memory needs two or more episodes. Mark them in a column named episode."
+        )
     rng = np.random.default_rng(settings.seed)
     is_held_out = held_out_rows(data, settings.held_out, rng)
     spaces = spaces.anchored([array[0] for array in data.observation])
     examples, scale = encode(data, spaces)
+    frames = frames_of(spaces, settings.frame_stack)
+    if frames.size:
+        examples = examples._replace(observation=frames.stack_log(examples.observation, examples.start))
     training, held_out = examples.rows(~is_held_out), examples.rows(is_held_out)
     expected = [array[is_held_out] for array in data.action]
 
     create = runtime.jit(lambda bits: Policy.create(spaces, settings, runtime.as_key(bits)))
     policy = create(runtime.key_data(Stream.WEIGHTS, settings.seed))
     if policy.moments is not None:
-        policy = dataclasses.replace(policy, moments=observation_moments(spaces, training.observation))
+        policy = dataclasses.replace(policy, moments=observation_moments(frames.spaces, training.observation))
 
     best, history, started, next_line = None, [], time.monotonic(), 0.0
     for check in Fit(policy, settings, rng).checks(training, held_out):

@@ -132,7 +132,7 @@ class Fit:
     def _in_order(self, examples: Examples) -> tuple[np.ndarray, np.ndarray, np.ndarray | None]:
         """The mean losses [widening, element], and each step's likeliest action and following memory."""
         n_rows, totals, pieces = len(examples.start), np.zeros(()), []
-        memory = self._policy.initial_memory(np.arange(1))
+        memory = self._policy.actor.network.initial_memory(1)
         for first in range(0, n_rows, ROWS_A_CALL):
             rows = np.arange(first, first + ROWS_A_CALL)[:, None]
             before = None if memory is None else memory[None]

@@ -27,7 +27,8 @@ def record(
 ) -> Evaluation:
     """`pg.evaluate`, which also writes its episodes to a new `.csv`, `.npz` or Minari folder."""
     policy, path = agent.policy, Path(path).expanduser()
-    require_writable(path, policy.spaces)
+    spaces = policy.spaces.without_added_mask()  # a log holds the environment's own observations
+    require_writable(path, spaces)
     pieces: dict[int, list[Batch]] = collections.defaultdict(list)
 
     def keep(first: int, batch: Batch) -> None:
@@ -38,7 +39,7 @@ def record(
 
     result = evaluate(agent, env, episodes, seed, watch=keep, **options)
     played = [_episode(policy, pieces.pop(number)) for number in range(len(result.returns))]
-    write_episodes(path, policy.spaces, played)
+    write_episodes(path, spaces, played)
     return result
 
 
@@ -48,4 +49,5 @@ def _episode(policy: AbstractPolicy, pieces: list[Batch]) -> Episode:
     observation = [np.concatenate([now, then[-1:]]).astype(part.space.dtype) for part, now, then in parts]
     steps.truncated[-1] |= ~steps.terminated[-1]  # where evaluation stopped it
     action = policy.spaces.decode(steps.action, policy.squash)
+    del observation[len(observation) - policy.spaces.adds_mask :]
     return Episode(observation, action, steps.reward, steps.terminated, steps.truncated)

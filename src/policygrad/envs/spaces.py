@@ -11,8 +11,9 @@ from typing import Any, Self
 
 import numpy as np
 from gymnasium import Space
+from gymnasium.spaces import Dict, MultiBinary
 
-from policygrad.envs.layout import Layout, Part, describe, rebuild
+from policygrad.envs.layout import MASK_KEY, Layout, Part, describe, rebuild
 from policygrad.errors import UsageError
 
 # Above this, float32 keeps fewer than four decimals.
@@ -66,18 +67,28 @@ class ChoiceUnits:
 
 
 class Spaces:
-    """An environment's observation and action spaces. Hashable, so compiled functions can be keyed on it."""
+    """An environment's observation and action spaces. Hashable, so compiled functions can be keyed on it.
 
-    def __init__(self, observation: Space, action: Space, origins: Sequence[Any] | None = None) -> None:
-        self.observation, self.action = Layout(observation), Layout(action)
+    With `adds_mask`, the environment gives an action mask beside its observation, and `self.observation` is a
+    Dict of both, whose last part is the mask.
+    """
+
+    def __init__(
+        self, observation: Space, action: Space, origins: Sequence[Any] | None = None, adds_mask: bool = False
+    ) -> None:
+        self.action, self.own_observation, self.adds_mask = Layout(action), observation, adds_mask
+        continuous = [part for part in self.action.parts if part.is_continuous]
+        discrete = [part for part in self.action.parts if not part.is_continuous]
+        self.choices = tuple(int(n) for part in discrete for n in part.choices)
+        if adds_mask:
+            observation = Dict(list(self.attach_mask(observation, MultiBinary(sum(self.choices))).items()))
+        self.observation, self.own_layout = Layout(observation), Layout(self.own_observation)
+        self.has_mask = any(part.is_mask for part in self.observation.parts)
         self.origins = tuple(
             None if origin is None else np.array(origin, np.float64)
             for origin in origins or [None] * len(self.observation.parts)
         )
-        continuous = [part for part in self.action.parts if part.is_continuous]
-        discrete = [part for part in self.action.parts if not part.is_continuous]
         self.n_continuous = sum(part.size for part in continuous)
-        self.choices = tuple(int(n) for part in discrete for n in part.choices)
         self.action_size = self.n_continuous + len(self.choices)
         self.has_images = any(part.is_image for part in self.observation.parts)
         self.measured = [
@@ -133,7 +144,20 @@ class Spaces:
             )
             rounds = part.is_continuous and is_wide
             origins.append(np.where(large, value, 0) if rounds and large.any() else None)
-        return type(self)(self.observation.space, self.action.space, origins)
+        return type(self)(self.own_observation, self.action.space, origins, self.adds_mask)
+
+    def with_mask(self) -> Self:
+        if self.has_mask:
+            return self
+        return type(self)(self.own_observation, self.action.space, [*self.origins, None], adds_mask=True)
+
+    def without_added_mask(self) -> Self:
+        origins = self.origins[:-1] if self.adds_mask else self.origins
+        return type(self)(self.own_observation, self.action.space, origins)
+
+    def attach_mask(self, observation: Any, mask: Any) -> dict[str, Any]:
+        own = observation if isinstance(self.own_observation, Dict) else {"observation": observation}
+        return {**own, MASK_KEY: mask}
 
     def encode(self, observation: Sequence[Any]) -> tuple[Any, ...]:
         """The parts of a batch of raw observations, as new arrays that a policy can read."""
@@ -159,12 +183,7 @@ class Spaces:
         xp = action.__array_namespace__()
         arrays = []
         for columns, units, part in self._action_parts:
-            # JAX has no 64-bit numbers unless the user turns them on.
-            dtype = (
-                part.space.dtype
-                if xp is np or part.space.dtype.itemsize <= 4
-                else f"{part.space.dtype.kind}4"
-            )
+            dtype = xp.result_type(part.space.dtype)  # JAX has no 64-bit numbers unless they are turned on
             arrays.append(units.apply(action[:, columns], squash, xp).astype(dtype).reshape(-1, *part.shape))
         return arrays
 
@@ -191,14 +210,16 @@ class Spaces:
 
     def to_dict(self) -> dict[str, Any]:
         return {
-            "observation": describe(self.observation.space),
+            "observation": describe(self.own_observation),
+            "adds_mask": self.adds_mask,
             "action": describe(self.action.space),
             "origins": [None if origin is None else origin.tolist() for origin in self.origins],
         }
 
     @classmethod
     def from_dict(cls, values: dict[str, Any]) -> Self:
-        return cls(rebuild(values["observation"]), rebuild(values["action"]), values["origins"])
+        spaces = rebuild(values["observation"]), rebuild(values["action"])
+        return cls(*spaces, values["origins"], bool(values.get("adds_mask")))
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, Spaces) and self._identity == other._identity

@@ -23,7 +23,7 @@ FORMAT_VERSION = 1
 FILE_NAME = "checkpoint.safetensors"
 _HEADER_KEY = "policygrad"
 _FIXED: tuple[str, ...] = ("algorithm", "hidden", "activation", "recurrent", "squash", "state_dependent_std")
-_FIXED += ("normalize_observations", "critic_hidden", "critic_activation", "critic_layer_norm")
+_FIXED += ("frame_stack", "normalize_observations", "critic_hidden", "critic_activation", "critic_layer_norm")
 
 Arrays = dict[str, np.ndarray]
 
@@ -59,8 +59,8 @@ class Checkpoint:
             raise UsageError(f"Could not write {path}, which is as it was: {error}") from None
 
     @classmethod
-    def read(cls, path: Path) -> "Checkpoint":
-        """`path` is a checkpoint or a run folder."""
+    def read(cls, path: Path, *, only_header: bool = False) -> "Checkpoint":
+        """`path` is a checkpoint or a run folder. With `only_header`, it has no arrays."""
         path = path.expanduser()
         path = path / FILE_NAME if path.is_dir() else path
         if not path.is_file():
@@ -75,8 +75,8 @@ class Checkpoint:
                     raise ValueError(
                         f"it has format {values.get('format')}, and this release reads up to {FORMAT_VERSION}"
                     )
-                arrays = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118
-            if values.get("crc32") != _checksum(arrays):
+                arrays = {name: file.get_tensor(name) for name in ([] if only_header else file.keys())}
+            if not only_header and values.get("crc32") != _checksum(arrays):
                 raise ValueError("its contents do not match their checksum")
             return cls(checked("its header", values, Header), arrays, path)
         except safetensors.SafetensorError as error:

@@ -16,13 +16,21 @@ MAX_BYTES = 2**20
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
-class RunSettings(Settings):
-    steps: Count = setting(100_000, "Environment steps to learn from, rounded up to a rollout.")
-    seed: Whole = setting(0, "Seed of every random stream.")
+class Hosting(Settings):
+    """Where the environments and the learner run."""
+
     n_envs: Count | None = setting(None, "Copies of the environment. By default the algorithm chooses.")
     workers: Whole | None = setting(None, "Extra processes that step them. By default, as many as pay.")
     device: Literal["cpu", "gpu"] | None = setting(None, "By default a GPU, where there is one and it pays.")
     timeout: Positive = setting(300.0, "Seconds after which a silent worker counts as hung.")
+    restarts: Whole = setting(0, "Times that a crashed or hung environment is replaced.")
+    ray: str | None = setting(None, "Address of a Ray cluster on which to run the workers.")
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class RunSettings(Hosting):
+    steps: Count = setting(100_000, "Environment steps to learn from, rounded up to a rollout.")
+    seed: Whole = setting(0, "Seed of every random stream.")
     target_return: float | None = setting(
         None, "Stop at this return: that of evaluation if there is any, else of the last 20 episodes."
     )
@@ -34,19 +42,26 @@ class RunSettings(Settings):
 
 def read_toml(path: Path) -> dict[str, Any]:
     """The file's values. Keys may be written as flags are, with dashes, and in any letter case."""
+    return respelled(parse_toml(path), path)
+
+
+def parse_toml(path: Path) -> dict[str, Any]:
     try:
         if path.stat().st_size > MAX_BYTES:
             raise UsageError(f"{path} is over {MAX_BYTES:,} bytes, too large for a file of settings.")
-        written = tomllib.loads(path.read_text("utf-8-sig"))
+        return tomllib.loads(path.read_text("utf-8-sig"))
     except OSError as error:
         raise UsageError(f"Cannot read {path}: {error.strerror}.") from None
     except UnicodeDecodeError:
         raise UsageError(f"{path} is not UTF-8 text. Save it as UTF-8.") from None
     except tomllib.TOMLDecodeError as error:
         raise UsageError(f"{path} is not valid TOML: {error}.") from None
+
+
+def respelled(written: Mapping[str, Any], source: object) -> dict[str, Any]:
     values = {key.lower().replace("-", "_"): value for key, value in written.items()}
     if len(values) < len(written):
-        raise UsageError(f"{path} gives one setting twice, in different spellings.")
+        raise UsageError(f"{source} gives one setting twice, in different spellings.")
     return values
 
 

@@ -20,6 +20,9 @@ class Architecture(Settings):
         None, "A function (n_inputs, key) -> Equinox module that replaces the hidden layers."
     )
     recurrent: bool = setting(False, "Give the policy and the critic a GRU memory.")
+    frame_stack: Annotated[int, Meta(ge=1, le=1000)] = setting(
+        1, "How many of the latest observations the networks see."
+    )
     squash: bool = setting(False, "Keep continuous actions in bounds with tanh instead of clipping.")
     state_dependent_std: bool = setting(False, "Let the network, not a free parameter, set the deviation.")
     log_std_init: float = setting(-0.5, "Initial log-deviation of continuous actions, whose bounds are ±1.")

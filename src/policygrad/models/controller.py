@@ -84,7 +84,7 @@ def _call(
     if not len(rows):
         return actions
     thetas = np.asarray(thetas, np.float64)[rows]
-    observed = spaces.observation.unbatch(_raw(spaces, [np.asarray(array)[rows] for array in observation]))
+    observed = spaces.own_layout.unbatch(_raw(spaces, [np.asarray(array)[rows] for array in observation]))
     given = [_parts(spaces, function(*pair), np) for pair in zip(thetas, observed, strict=True)]
     arrays = [np.array(values) for values in zip(*given, strict=True)]
     for part, array in zip(spaces.action.parts, arrays, strict=True):
@@ -106,15 +106,15 @@ def _is_legal(part: Part, values: np.ndarray) -> bool:
 
 def _trace(function: Callable[..., Any], spaces: Spaces, thetas: Array, observation: Observation) -> Array:
     def act(theta: Array, parts: Sequence[Array]) -> list[Array]:
-        return _parts(spaces, function(theta, spaces.observation.join(parts)), jnp)
+        return _parts(spaces, function(theta, spaces.own_layout.join(parts)), jnp)
 
     return spaces.encode_action(jax.vmap(act)(thetas, _raw(spaces, observation)))
 
 
 def _raw(spaces: Spaces, observation: Sequence[Any]) -> list[Any]:
-    """The inverse of `spaces.encode`."""
+    """The inverse of `spaces.encode`, without a mask that was added."""
     arrays = []
-    for part, origin, array in zip(spaces.observation.parts, spaces.origins, observation, strict=True):
+    for part, origin, array in zip(spaces.own_layout.parts, spaces.origins, observation, strict=False):
         dtype = part.space.dtype
         dtype = dtype if isinstance(array, np.ndarray) else jax.dtypes.canonicalize_dtype(dtype)
         arrays.append((array + (part.start if origin is None else origin)).astype(dtype))

@@ -7,6 +7,7 @@ from jax import Array
 
 from policygrad.envs.spaces import Spaces
 from policygrad.models.architecture import Architecture
+from policygrad.models.frames import frames_of
 from policygrad.models.inputs import Inputs, prepare
 from policygrad.models.layers import CNN, GRU, MLP, Custom, Linear
 
@@ -30,6 +31,7 @@ class Network(eqx.Module):
         n_extra_inputs: int = 0,
         layer_norm: bool = False,
     ) -> None:
+        spaces = frames_of(spaces, architecture.frame_stack).spaces
         observation = tuple(jax.ShapeDtypeStruct(part.shape, "float32") for part in spaces.observation.parts)
         inputs = jax.eval_shape(lambda parts: prepare(spaces, parts, None), observation)
         trunk_key, gru_key, head_key, *cnn_keys = jax.random.split(key, 3 + len(inputs.images))

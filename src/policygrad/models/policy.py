@@ -16,6 +16,7 @@ from policygrad.errors import UsageError
 from policygrad.maths.distributions import IMPOSSIBLE, Categorical, Distribution, Gaussian
 from policygrad.maths.statistics import Moments
 from policygrad.models.architecture import Architecture
+from policygrad.models.frames import Frames, frames_of
 from policygrad.models.inputs import Inputs, measurements, prepare
 from policygrad.models.layers import Linear
 from policygrad.models.network import Network
@@ -45,6 +46,14 @@ class AbstractPolicy(eqx.Module):
     def runs_python(self) -> bool:
         """Whether `act` calls the user's own code, and so is best not compiled."""
         return False
+
+    def as_seen(self, batch: Batch) -> Batch:
+        """A batch that this policy collected, in the form that algorithms learn from."""
+        return batch
+
+    def with_mask(self) -> Self:
+        """This policy for an environment that gives a mask beside its observation. No network reads one."""
+        return dataclasses.replace(self, spaces=self.spaces.with_mask())
 
     def exploring(self) -> Self:
         """A clone, with enough noise to try what its teacher never did."""
@@ -106,25 +115,40 @@ class Policy(AbstractPolicy):
     moments: Moments | None  # of the observations
     spaces: Spaces = eqx.field(static=True)
     squash: bool = eqx.field(static=True)
+    frame_stack: int = eqx.field(static=True)
 
     @classmethod
     def create(cls, spaces: Spaces, architecture: Architecture, key: Array, value_head: bool = False) -> Self:
-        size = sum(part.size for part in spaces.measured)
+        stack = architecture.frame_stack
+        size = stack * sum(part.size for part in spaces.measured)
         moments = Moments.empty((size,)) if architecture.normalize_observations and size else None
         actor = Actor.create(spaces, architecture, key, value_head)
-        return cls(actor=actor, moments=moments, spaces=spaces, squash=architecture.squash)
+        return cls(actor=actor, moments=moments, spaces=spaces, squash=architecture.squash, frame_stack=stack)
+
+    @property
+    def frames(self) -> Frames:
+        return frames_of(self.spaces, self.frame_stack)
+
+    def as_seen(self, batch: Batch) -> Batch:
+        return self.frames.stack_batch(batch)
 
     def inputs(self, observation: Observation, start: Any = None, memory: Any = None) -> Inputs:
-        inputs = prepare(self.spaces, observation, self.moments)
+        """`observation` and `memory` are those of `as_seen`."""
+        inputs = prepare(self.frames.spaces, observation, self.moments)
         return inputs if memory is None else inputs._replace(start=start, memory=memory)
 
     def initial_memory(self, columns: Any) -> Array | None:
-        return self.actor.network.initial_memory(len(columns))
+        frames = self.frames
+        earlier = jnp.zeros((len(columns), frames.size), frames.dtype) if frames.size else None
+        return _join(self.actor.network.initial_memory(len(columns)), earlier)
 
     def act(
         self, memory: Any, observation: Observation, start: Any, key: Array, deterministic: bool
     ) -> tuple[Array, Array | None]:
-        network = self.actor.network
+        network, earlier = self.actor.network, None
+        if self.frames.size:
+            memory, earlier = self.frames.split(memory)
+            observation, earlier = self.frames.push(earlier, observation, start)
         if memory is None:
             inputs = self.inputs(observation)
             outputs = network(inputs)
@@ -132,9 +156,9 @@ class Policy(AbstractPolicy):
             inputs = self.inputs(tuple(part[None] for part in observation), start[None], memory[None])
             features, memory = network.features(inputs)
             outputs, memory = network.head(features[0]), memory[0]
-        legal = None if inputs.legal is None else inputs.legal.reshape(len(outputs), -1)
+        legal = None if inputs.legal is None else inputs.legal.reshape(outputs.shape[0], -1)
         distribution = self.actor.distribution(outputs, legal)
-        return distribution.mode() if deterministic else distribution.sample(key), memory
+        return distribution.mode() if deterministic else distribution.sample(key), _join(memory, earlier)
 
     def exploring(self) -> Self:
         if self.actor.log_std is None:
@@ -159,5 +183,10 @@ class Policy(AbstractPolicy):
         if self.moments is None:
             return self
         mask = batch.mask & (self.moments.n == 0) if only_if_first else batch.mask
-        moments = self.moments.merge(measurements(self.spaces, batch.observation), mask)
+        moments = self.moments.merge(measurements(self.frames.spaces, batch.observation), mask)
         return dataclasses.replace(self, moments=moments)
+
+
+def _join(*memories: Array | None) -> Array | None:
+    present = [memory for memory in memories if memory is not None]
+    return jnp.concatenate(present, -1) if present else None

@@ -31,6 +31,10 @@ class Collector(abc.ABC):
         """`spaces` with origins that suit the observations of the last reset."""
         return spaces
 
+    def metrics(self) -> dict[str, float]:
+        """Joined to each iteration's metrics."""
+        return {}
+
     @abc.abstractmethod
     def close(self) -> None: ...
 

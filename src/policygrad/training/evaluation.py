@@ -3,6 +3,7 @@
 import dataclasses
 import warnings
 from collections.abc import Callable, Iterator
+from typing import Any, NamedTuple
 
 import jax
 import numpy as np
@@ -10,18 +11,23 @@ import numpy as np
 from policygrad import runtime
 from policygrad.algorithms.common.base import Plan
 from policygrad.batch import Batch
+from policygrad.envs.masks import add_mask
+from policygrad.envs.restarts import another_seed, can_restart
 from policygrad.envs.seeds import Stream, env_seeds
-from policygrad.envs.source import Compiled, EnvLike, open_source
+from policygrad.envs.source import Compiled, EnvLike, Vector, open_source
 from policygrad.models.policy import AbstractPolicy
 from policygrad.training.acting import FlatPolicy
 from policygrad.training.collecting import open_collector
+from policygrad.training.collector import Collector
 from policygrad.training.episodes import Tally
 
 MAX_EPISODE_STEPS = 100_000
 CHUNK_STEPS = 250
 MAX_COMPILED_ENVS = 256
+MAX_NATIVE_ENVS = 10
 
 Watcher = Callable[[int, Batch], None]
+Piece = tuple[Batch, Tally]
 
 
 @dataclasses.dataclass(frozen=True)
@@ -43,64 +49,82 @@ class Evaluation:
         return f"{self.mean:.6g} ± {self.std:.3g} over {len(self.returns)} episodes"
 
 
-def play(
-    policy: AbstractPolicy,
-    env: EnvLike,
-    episodes: int,
-    seed: int,
-    deterministic: bool,
-    max_steps: int,
-    costs: bool,
-    raw: bool = False,
-) -> Iterator[tuple[int, Batch, Tally]]:
-    """Pieces of `episodes` episodes, one to a column, with the number of the episode in the first column.
+class Trial(NamedTuple):
+    """Which episodes to play, and how."""
+
+    episodes: int
+    seed: int
+    deterministic: bool = True
+    max_steps: int = MAX_EPISODE_STEPS
+    costs: bool = False
+    recovery: dict[str, Any] | None = None  # the options of a run whose environment may be restarted
+
+
+def play(policy: AbstractPolicy, env: EnvLike, trial: Trial, raw: bool) -> Iterator[tuple[int, Batch, Tally]]:
+    """Pieces of episodes, one to a column, with the number of the episode in the first column.
 
     Every episode that starts is played out, so short ones are not favoured. With `raw`, observations are in
     the environment's own units.
     """
     source = open_source(env)
     with source.resources:
+        if policy.spaces.adds_mask:
+            add_mask(source)
         policy.spaces.require_match(source.spaces)
-        n_envs = source.n_envs or (min(episodes, MAX_COMPILED_ENVS) if isinstance(source, Compiled) else 1)
-        plan = Plan(n_envs, min(CHUNK_STEPS, max_steps), episodes, costs=costs)
+        side_by_side = {Compiled: MAX_COMPILED_ENVS, Vector: MAX_NATIVE_ENVS}
+        most = next((count for kind, count in side_by_side.items() if isinstance(source, kind)), 1)
+        n_envs = source.n_envs or min(trial.episodes, most)
+        plan = Plan(n_envs, min(CHUNK_STEPS, trial.max_steps), trial.episodes, costs=trial.costs)
         flat = FlatPolicy.of(jax.device_put(policy, runtime.cpu()))
-        seeds = env_seeds(seed, Stream.EVALUATION, 0, episodes)
-        with open_collector(source, plan, runtime.cpu(), deterministic=deterministic, workers=0) as collector:
-            collector.raw = raw
-            for first in range(0, episodes, n_envs):
-                collector.reset(seeds[first : first + n_envs])
-                for elapsed in range(0, max_steps, plan.n_steps):
-                    batch, tally = collector.collect(flat)
-                    within_cap = np.arange(plan.n_steps)[:, None] < max_steps - elapsed
-                    tally = tally._replace(mask=tally.mask & within_cap, done=tally.done & within_cap)
-                    yield first, batch._replace(mask=tally.mask), tally
-                    if not (tally.mask[-1] & ~tally.done[-1]).any():
-                        break
+        seeds = env_seeds(trial.seed, Stream.EVALUATION, 0, trial.episodes)
+        recovery = trial.recovery if can_restart(source) else None
+        options = {"deterministic": trial.deterministic, **(recovery or {"workers": 0})}
+        with open_collector(source, plan, runtime.cpu(), **options) as collector:
+            collector.raw, wave = raw, _unbroken_wave if recovery else _wave
+            for first in range(0, trial.episodes, n_envs):
+                for batch, tally in wave(collector, flat, seeds[first : first + n_envs], trial.max_steps):
+                    yield first, batch, tally
+
+
+def _wave(collector: Collector, policy: FlatPolicy, seeds: list[int], max_steps: int) -> Iterator[Piece]:
+    collector.reset(seeds)
+    for elapsed in range(0, max_steps, collector.n_steps):
+        batch, tally = collector.collect(policy)
+        within_cap = np.arange(collector.n_steps)[:, None] < max_steps - elapsed
+        tally = tally._replace(mask=tally.mask & within_cap, done=tally.done & within_cap)
+        yield batch._replace(mask=tally.mask), tally
+        if not (tally.mask[-1] & ~tally.done[-1]).any():
+            break
+
+
+def _unbroken_wave(
+    collector: Collector, policy: FlatPolicy, seeds: list[int], max_steps: int
+) -> Iterator[Piece]:
+    """Episodes that a restart has cut are played again, since part of a return is no measure."""
+    while True:
+        before = collector.metrics()["restarts"]
+        pieces = list(_wave(collector, policy, seeds, max_steps))
+        if collector.metrics()["restarts"] == before:
+            return iter(pieces)
+        seeds = [another_seed(seed) for seed in seeds]
 
 
 def evaluate_policy(
-    policy: AbstractPolicy,
-    env: EnvLike,
-    episodes: int,
-    seed: int,
-    deterministic: bool,
-    max_steps: int,
-    costs: bool,
-    watch: Watcher | None,
+    policy: AbstractPolicy, env: EnvLike, trial: Trial, watch: Watcher | None = None
 ) -> Evaluation:
-    totals = np.zeros((4, episodes))
-    for first, batch, tally in play(
-        policy, env, episodes, seed, deterministic, max_steps, costs, bool(watch)
-    ):
+    totals = np.zeros((4, trial.episodes))
+    for first, batch, tally in play(policy, env, trial, raw=bool(watch)):
         if watch:
             watch(first, batch._replace(reward=tally.reward))
         for total, values in zip(totals, tally, strict=True):
             if values is not None:
                 sums = np.where(tally.mask, values, 0).sum(0, np.float64)
-                total[first : first + len(sums)] += sums[: episodes - first]
-    returns, episode_costs, ended, lengths = totals
-    capped = episodes - int(ended.sum())
-    if capped:
-        message = f"{capped} of {episodes} episodes had not ended, and were stopped at {max_steps=:,}."
-        warnings.warn(message, stacklevel=3)
-    return Evaluation(returns, lengths.astype(int), capped, episode_costs if costs else None)
+                total[first : first + len(sums)] += sums[: trial.episodes - first]
+    returns, costs, ended, lengths = totals
+    if capped := trial.episodes - int(ended.sum()):
+        warnings.warn(
+            f"{capped} of {trial.episodes} episodes had not ended, "
+            f"and were stopped at max_steps={trial.max_steps:,}.",
+            stacklevel=3,
+        )
+    return Evaluation(returns, lengths.astype(int), capped, costs if trial.costs else None)

@@ -9,9 +9,8 @@ import numpy as np
 
 from policygrad import runtime
 from policygrad.batch import Batch
-from policygrad.envs.pool import Pool
+from policygrad.envs.pool import AbstractPool
 from policygrad.envs.spaces import Spaces
-from policygrad.envs.vector import VectorPool
 from policygrad.errors import UsageError
 from policygrad.training.acting import FlatPolicy, Window, act_program
 from policygrad.training.collector import Collector
@@ -20,7 +19,7 @@ from policygrad.training.faults import NO_FAULT, first_fault, raise_fault
 
 
 class HostCollector(Collector):
-    def __init__(self, pool: Pool | VectorPool, autoreset: bool, deterministic: bool, device: Any) -> None:
+    def __init__(self, pool: AbstractPool, autoreset: bool, deterministic: bool, device: Any) -> None:
         self._pool, self._tape = pool, pool.tape
         self.n_steps, self.n_envs = pool.tape.n_steps, pool.tape.n_envs
         self._autoreset, self._deterministic, self._device = autoreset, deterministic, device
@@ -81,6 +80,9 @@ class HostCollector(Collector):
         for array in tape.observation:
             array[0] = array[-1]
         return batch, Tally(tape.reward.copy(), batch.cost, batch.done, batch.mask)
+
+    def metrics(self) -> dict[str, float]:
+        return self._pool.metrics()
 
     def _meet(self, policy: FlatPolicy) -> None:
         whole = policy.whole()

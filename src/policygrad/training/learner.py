@@ -1,6 +1,7 @@
 """Holds an algorithm's state and runs its compiled update."""
 
 import functools
+import os
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any, NamedTuple
 
@@ -10,7 +11,9 @@ import numpy as np
 
 from policygrad import runtime
 from policygrad.algorithms.common.base import Algorithm
-from policygrad.batch import Batch
+from policygrad.batch import Batch, Metrics
+from policygrad.maths.statistics import masked_mean
+from policygrad.models.policy import AbstractPolicy
 from policygrad.training.acting import PROGRAMS_KEPT, FlatPolicy
 from policygrad.training.compiled_collector import CompiledCollector, Rollout
 from policygrad.training.episodes import Tally
@@ -28,6 +31,15 @@ class Learned(NamedTuple):
 def unpack(packed: Packed) -> dict[str, float]:
     ((names, values),) = packed.items()
     return dict(zip(names, np.asarray(values).tolist(), strict=True))
+
+
+def action_metrics(policy: AbstractPolicy, batch: Batch) -> Metrics:
+    """The share of the bounded elements of actions that are on a bound, or within 1% of it."""
+    bounded = np.flatnonzero(policy.spaces.bounded)
+    if not len(bounded):
+        return {}
+    edge = np.arctanh(0.99).item() if policy.squash else 0.99
+    return {"on_bounds": masked_mean(jnp.abs(batch.action[..., bounded]) >= edge, batch.mask).mean()}
 
 
 class Learner:
@@ -58,6 +70,8 @@ class Learner:
             jax.eval_shape(programs.traced, self._leaves, batch)
             self._traced = True
         critic = self._thread.submit(lambda: jax.block_until_ready(programs.critic_half(self._leaves, batch)))
+        if os.environ.get("PJRT_NPROC") == "1":  # XLA's thread count: this process has been given one core
+            critic.result()
         leaves, metrics = programs.actor_half(self._leaves, batch)
         leaves[programs.critic] = critic.result()
         self._leaves = leaves
@@ -89,7 +103,8 @@ class Programs:
         def update(leaves: list[Any], batch: Batch) -> tuple[list[Any], Packed]:
             state, stream = structure.unflatten(leaves)
             stream, key = runtime.advance(stream)
-            state, metrics = algorithm.update(state, batch, key)
+            state, metrics = algorithm.update(state, state.policy.as_seen(batch), key)
+            metrics = metrics | action_metrics(state.policy, batch)
             names = tuple(sorted(metrics))
             updated = structure.flatten_up_to(Learned(state, stream))
             updated = [jnp.asarray(new, old.dtype) for new, old in zip(updated, leaves, strict=True)]

@@ -68,10 +68,11 @@ class Trainer:
         spaces: Spaces | None = None,
         start: AbstractPolicy | None = None,
         restore: Callable[[Learned], Learned] | None = None,
+        open_collector: Callable[..., Any] = open_collector,
         **collecting: Any,
     ) -> None:
         self.counts, self._seed, self._env, self._shield = counts, seed, source.env, Shield()
-        self._algorithm = algorithm
+        self._algorithm, self._paused_at = algorithm, math.nan
         with contextlib.ExitStack() as stack:
             stack.enter_context(source.resources)
             if spaces is not None:
@@ -112,7 +113,7 @@ class Trainer:
         started, before = time.perf_counter(), self.counts.steps
         goal = before + min(most_steps, ITERATION_STEPS)
         tallies: list[Tally] = []
-        self._collect_seconds = math.nan if self._one_loop else 0.0
+        self._collect_seconds, self._updates = math.nan if self._one_loop else 0.0, 0
         if self._cut_short:
             self._restart()
         with self._shield.watching():
@@ -126,14 +127,20 @@ class Trainer:
                 self.counts.seconds += seconds
         recent = self.episodes.recent
         episode_return, length, cost = recent.mean(0).tolist() if len(recent) else [math.nan] * 3
+        error = recent[:, 0].std(ddof=1).item() / math.sqrt(len(recent)) if len(recent) > 1 else math.nan
+        pause, self._paused_at = started - self._paused_at, started + seconds
         return {
             **dataclasses.asdict(self.counts),
             "return": episode_return,
+            "return_error": error,
             "length": length,
             **({"cost": cost} if self.plan.costs else {}),
             **unpack(packed),
+            **self.collector.metrics(),
+            "updates": self._updates,
             "steps_per_second": (self.counts.steps - before) / seconds,
             "collect_share": self._collect_seconds / seconds,
+            "pause_seconds": pause,
         }
 
     def _round(self, tallies: list[Tally]) -> Packed:
@@ -142,7 +149,7 @@ class Trainer:
         self._collect_seconds += time.perf_counter() - started
         with self._shield:
             packed = self.learner.update(batch)
-            self._record(tally, tallies)
+            self._record(tally, tallies, 1)
         return packed
 
     def _loop(self, goal: int, tallies: list[Tally]) -> Packed:
@@ -153,7 +160,7 @@ class Trainer:
         with self._shield:
             self._cut_short = True
             tally, packed = self.learner.collect_and_update(self.collector, rounds, most)
-            self._record(tally, tallies)
+            self._record(tally, tallies, rounds)
         return packed
 
     def _collect(self) -> tuple[Batch, Tally]:
@@ -165,8 +172,9 @@ class Trainer:
         batch = collect_episodes(self.collector, explorer, seeds.tolist())
         return batch, Tally.of(batch)
 
-    def _record(self, tally: Tally, tallies: list[Tally]) -> None:
+    def _record(self, tally: Tally, tallies: list[Tally], updates: int) -> None:
         tallies.append(tally)
+        self._updates += updates
         self.counts.steps += int(np.count_nonzero(tally.mask))
         self._cut_short = False
 

@@ -6,6 +6,7 @@ from collections.abc import Callable
 from typing import Any, NamedTuple, Self
 
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 
 from policygrad.algorithms.common.optimiser import Optimiser
@@ -17,6 +18,7 @@ from policygrad.models.policy import AbstractPolicy, Policy
 from policygrad.settings import Count, Fraction, setting
 
 FINAL_RATE = 0.05  # of the initial one; learning goes on at it after a decay
+MAX_BATCH_BYTES = 8e9
 
 
 class Plan(NamedTuple):
@@ -45,6 +47,16 @@ class Algorithm(Architecture, abc.ABC):
     def plan(self, spaces: Spaces, n_envs: int | None, time_limit: int | None) -> Plan:
         """`n_envs` is None where the algorithm may choose. Raises `UsageError` for what cannot work."""
 
+    def require_batch_fits(self, spaces: Spaces, n_steps: int, n_columns: int, columns: str) -> None:
+        parts = zip(spaces.observation.parts, spaces.observation_dtypes, strict=True)
+        observed = self.frame_stack * sum(part.size * np.dtype(dtype).itemsize for part, dtype in parts)
+        size = n_steps * n_columns * (2 * observed + 4 * (spaces.action_size + sum(self.hidden)))
+        if size > MAX_BATCH_BYTES:
+            raise UsageError(
+                f"{n_columns:,} {columns} of {n_steps:,} steps need {size / 1e9:,.1f} GB, and the limit is "
+                f"{MAX_BATCH_BYTES / 1e9:.0f} GB. Lower n_steps, or use fewer {columns}."
+            )
+
     def init_policy(self, key: Array, spaces: Spaces) -> AbstractPolicy:
         return Policy.create(spaces, self, key)
 
@@ -62,7 +74,7 @@ class Algorithm(Architecture, abc.ABC):
 
     def starting_from(self, source: Architecture) -> Self:
         """These settings, fitted to go on from a policy that `source` shaped."""
-        for name in ("recurrent", "squash", "network"):
+        for name in ("recurrent", "frame_stack", "squash", "network"):
             if getattr(self, name) not in (getattr(source, name), self.describe()[name].default):
                 raise UsageError(
                     f"The starting policy has {name}={getattr(source, name)}, which cannot change."

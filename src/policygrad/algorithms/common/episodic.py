@@ -6,7 +6,6 @@ from typing import Any, ClassVar
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 from jax import Array
 
 from policygrad.algorithms.common.actor_critic import ActorCritic
@@ -14,7 +13,6 @@ from policygrad.algorithms.common.base import Plan
 from policygrad.algorithms.common.value_critic import ValueCritic, Values
 from policygrad.batch import Batch, Metrics
 from policygrad.envs.spaces import Spaces
-from policygrad.errors import UsageError
 from policygrad.maths.distributions import Distribution
 from policygrad.maths.estimators import count_episodes, likelihood_loss, reward_to_go
 from policygrad.maths.statistics import Moments, explained_variance, masked_mean
@@ -24,12 +22,11 @@ from policygrad.settings import Count, NonNegative, Positive, setting
 
 N_STEPS = 1000
 CRITIC_MINIBATCHES = 8
-MAX_BATCH_BYTES = 8e9
 
 
 def episode_inputs(policy: Policy, batch: Batch) -> Inputs:
     """What the actor reads. Each column begins with an episode, and so with an empty memory."""
-    memory = policy.initial_memory(batch.mask[0])
+    memory = policy.actor.network.initial_memory(batch.mask.shape[1])
     return policy.inputs(batch.observation, batch.episode_start, None if memory is None else memory[None])
 
 
@@ -71,15 +68,7 @@ class Episodic(ActorCritic):
     def plan(self, spaces: Spaces, n_envs: int | None, time_limit: int | None) -> Plan:
         episodes = self.n_episodes or max(n_envs or 0, self.N_EPISODES)
         n_steps = self.n_steps or time_limit or N_STEPS
-        parts = zip(spaces.observation.parts, spaces.observation_dtypes, strict=True)
-        observed = sum(part.size * np.dtype(dtype).itemsize for part, dtype in parts)
-        held = self.episodes_held(episodes)
-        size = n_steps * held * (2 * observed + 4 * (spaces.action_size + sum(self.hidden)))
-        if size > MAX_BATCH_BYTES:
-            raise UsageError(
-                f"{held:,} episodes of up to {n_steps:,} steps need {size / 1e9:,.1f} GB, and the limit "
-                f"is {MAX_BATCH_BYTES / 1e9:.0f} GB. Cut episodes short with n_steps, or use PPO."
-            )
+        self.require_batch_fits(spaces, n_steps, self.episodes_held(episodes), "episodes")
         return Plan(n_envs or episodes, n_steps, episodes)
 
     def episodes_held(self, per_batch: int) -> int:

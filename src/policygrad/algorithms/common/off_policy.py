@@ -99,7 +99,7 @@ class OffPolicy(ActorCritic):
         online = QCritics(spaces, self.critic_architecture, self.n_critics, self.critic_layer_norm, key)
         critics = Critics(online, online, self.optimiser(0.0).init(online))
         capacity = self.buffer_size or (50_000 if spaces.has_images else 1_000_000)
-        replay = Replay.empty(spaces, capacity, plan.n_envs)
+        replay = Replay.empty(policy.frames.spaces, capacity, plan.n_envs)
         anchor = policy.actor if self.anchor_coef else None
         return State(
             policy, self.init_carry(policy.actor), critics, anchor, replay, Moments.empty(), zero, zero

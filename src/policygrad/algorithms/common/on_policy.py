@@ -92,7 +92,9 @@ class OnPolicy(ActorCritic):
 
     def plan(self, spaces: Spaces, n_envs: int | None, time_limit: int | None) -> Plan:
         n_envs = n_envs or N_ENVS
-        return Plan(n_envs, self.n_steps or max(ROLLOUT // n_envs, 16))
+        n_steps = self.n_steps or max(ROLLOUT // n_envs, 16)
+        self.require_batch_fits(spaces, n_steps, n_envs, "environments")
+        return Plan(n_envs, n_steps)
 
     @property
     def critic_is_independent(self) -> bool:

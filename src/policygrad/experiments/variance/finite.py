@@ -23,13 +23,14 @@ ROUNDING = 1e-11
 
 
 def finite_mdp(source: Source, policy: Policy | None, gamma: float, horizon: int) -> exact.MDP | None:
-    """The environment's tables, if it lists them, they are small enough, and the policy has no memory."""
+    """The environment's tables, if it lists them, they are small, and the policy reads only the state."""
     mdp = source.env.mdp if isinstance(source.env, exact.MDPEnv) else None
     try:
         # Only by id: an object that the user made may have wrappers, which the tables know nothing of.
         if mdp is None and source.name and hasattr(getattr(source.env, "unwrapped", None), "P"):
             mdp = None if source.env.spec.additional_wrappers else exact.MDP.from_gymnasium(source.env)
-        if mdp is None or (policy is not None and policy.actor.network.gru is not None):
+        remembers = policy is not None and policy.initial_memory(np.arange(1)) is not None
+        if mdp is None or remembers or source.spaces.has_mask:
             return None
         small = mdp.n_states <= MAX_STATES and horizon <= min(MAX_HORIZON, MAX_ENTRIES // mdp.rewards.size)
         return mdp.replace(gamma=gamma) if small else None

@@ -22,6 +22,7 @@ from policygrad.algorithms.common.episodic import policy_metrics
 from policygrad.algorithms.off_policy_pg import Played
 from policygrad.algorithms.reinforce import Reinforce, State
 from policygrad.batch import Batch
+from policygrad.envs.masks import add_mask
 from policygrad.envs.seeds import Stream, env_seeds
 from policygrad.envs.source import Source, open_source
 from policygrad.errors import UsageError
@@ -85,6 +86,8 @@ def variance(
         source = open_source(env)
         stack.enter_context(source.resources)
         if policy is not None:
+            if policy.spaces.adds_mask:
+                add_mask(source)
             policy.spaces.require_match(source.spaces)
         fitter = Reinforce(
             baseline="action-dependent",  # which fits both critics
@@ -92,6 +95,7 @@ def variance(
             n_episodes=episodes,
             n_steps=min(filter(None, (max_steps, source.time_limit)), default=None),
             squash=policy is not None and policy.squash,
+            frame_stack=1 if policy is None else policy.frame_stack,
             critic_epochs=CRITIC_EPOCHS,
             decay_steps=CRITIC_BATCHES,
         )
@@ -130,7 +134,7 @@ class Player:
     def play(self, policy: Policy) -> Batch:
         """J ends where an episode is cut short, so that counts as a termination."""
         flat = FlatPolicy.of(jax.device_put(policy, runtime.cpu()))
-        batch = collect_episodes(self._collector, flat, next(self._seeds))
+        batch = policy.as_seen(collect_episodes(self._collector, flat, next(self._seeds)))
         return batch._replace(terminated=batch.done, truncated=batch.truncated & False)
 
     def batches(self, policy: Policy, count: int, label: str) -> Iterator[Batch]:
