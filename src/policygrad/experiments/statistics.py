@@ -85,7 +85,9 @@ def caution(runs: int) -> str | None:
     if runs >= ENOUGH_RUNS:
         return None
     if runs >= FEWEST_RUNS:
-        return f"Too few runs ({runs}) for intervals that hold {CONFIDENCE:.0%} of the time. Use {ENOUGH_RUNS} seeds."
+        return (
+            f"Too few runs ({runs}): the intervals miss more often than they claim. Use {ENOUGH_RUNS} seeds."
+        )
     return f"Too few runs ({runs}) for any interval: a difference may be luck. Use {ENOUGH_RUNS} seeds."
 
 

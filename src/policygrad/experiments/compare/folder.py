@@ -3,29 +3,40 @@
 A run's `result.json` is written last and atomically, so a run without one has not happened.
 """
 
+import contextlib
 import json
 import os
 import re
+import zlib
+from collections.abc import Iterator, Mapping
 from pathlib import Path
-from typing import Annotated, Any, Literal, TypeVar
+from typing import Any, Literal, TypeVar
 
+import filelock
 import msgspec
 
 from policygrad.errors import UsageError
 from policygrad.experiments.compare.results import Comparison, Run
+from policygrad.experiments.settings import Seeds
+from policygrad.experiments.training_job import Finished
+from policygrad.io import checkpoint, metrics
 from policygrad.io.atomic import replacing
+from policygrad.io.config import write_toml
+from policygrad.runs import CONFIG_NAME
 
 INDEX_NAME = "comparison.json"
 RESULT_NAME = "result.json"
-MAX_SEEDS = 4096
+LOCK_NAME = ".lock"
+LONGEST_FILE_NAME = 60
 
 Stored = TypeVar("Stored")
+Record = dict[str, Any]
 
 
 class Cell(msgspec.Struct):
     variant: str
     env: str
-    seeds: Annotated[int, msgspec.Meta(ge=1, le=MAX_SEEDS)]
+    seeds: Seeds
 
 
 class Index(msgspec.Struct):
@@ -34,14 +45,19 @@ class Index(msgspec.Struct):
     cells: list[Cell]
     format: Literal[1] = 1
 
+    @property
+    def budget(self) -> Record:
+        return {"steps": self.steps, "episodes": self.episodes}
+
 
 class Result(msgspec.Struct):
-    settings: dict[str, dict[str, Any]]
+    settings: dict[str, Record]
     score: float | None = None
     steps: int = 0
     seconds: float = 0.0
     capped: int = 0
     error: str | None = None
+    cost: float | None = None
 
 
 def is_comparison(folder: str | os.PathLike[str]) -> bool:
@@ -71,7 +87,87 @@ def run_folder(folder: Path, variant: str, env: str, seed: int) -> Path:
 
 
 def file_name(name: str) -> str:
-    return re.sub(r"[^\w.-]|^\.|\.$", "-", name)[:60]
+    """Safe on any system. Where more than a colon is lost, a checksum keeps names apart."""
+    safe = re.sub(r"(?a)[^\w.=-]|^\.|\.$", "-", name)[:LONGEST_FILE_NAME]
+    return safe if safe == name.replace(":", "-") else f"{safe}-{zlib.crc32(name.encode()):08x}"
+
+
+@contextlib.contextmanager
+def locked(folder: Path) -> Iterator[None]:
+    with contextlib.ExitStack() as stack:
+        try:
+            stack.enter_context(filelock.FileLock(folder / LOCK_NAME, blocking=False))
+        except filelock.Timeout:
+            raise UsageError(f"Another process is running an experiment in {folder}.") from None
+        except OSError as error:
+            raise UsageError(f"Cannot write in {folder}: {error.strerror}.") from None
+        yield
+
+
+def require_unused(folder: Path, kind: str) -> None:
+    if any(not path.name.startswith(".") for path in folder.iterdir()):
+        raise UsageError(f"{folder} holds other files, and no {kind}. Give --out a new or empty folder.")
+
+
+def enter(folder: Path, asked: Index, variants: Mapping[str, Record], envs: Mapping[str, Record]) -> None:
+    """Add `asked` to the folder's index, unless a finished run there gave a name another meaning."""
+    cells: dict[tuple[str, str], Cell] = {}
+    if is_comparison(folder):
+        stored = read_json(folder / INDEX_NAME, Index)
+        cells = {(cell.variant, cell.env): cell for cell in stored.cells}
+        for run in read_runs(folder, stored).runs:
+            if run.score is not None:
+                require_same(folder, "the budget", run.settings.get("budget", {}), asked.budget)
+                for kind, name, records in ("variant", run.variant, variants), ("env", run.env, envs):
+                    fix = "Give the new one another name, or give --out a new folder."
+                    require_same(folder, name, run.settings.get(kind, {}), records.get(name, {}), fix)
+    else:
+        require_unused(folder, "comparison")
+    for cell in asked.cells:
+        names = cell.variant, cell.env
+        cells[names] = Cell(*names, max(cell.seeds, cells.get(names, cell).seeds))
+    owners: dict[str, tuple[str, str]] = {}
+    for names in cells:
+        other = owners.setdefault(str(run_folder(folder, *names, 0)).lower(), names)
+        if other != names:
+            raise UsageError(
+                f"{' on '.join(other)} and {' on '.join(names)} would share a folder. Rename one."
+            )
+    write_json(folder / INDEX_NAME, Index(asked.steps, asked.episodes, list(cells.values())))
+
+
+def require_same(
+    folder: Path, name: str, stored: Record, given: Record, fix: str = "Give --out a new folder."
+) -> None:
+    for key, now in given.items():
+        was = stored.get(key, "unset")
+        if was != now and not (key == "first_steps" and None in (was, now)):
+            changes = {"code": "its code has changed", "first_steps": "it now behaves differently"}
+            change = changes.get(key, f"{key} was {was}, and is now {now}")
+            raise UsageError(f"{folder} holds results from before {name} changed: {change}. {fix}")
+
+
+def store(run: Run, settings: dict[str, Record], outcome: Finished | str) -> None:
+    """Write a run that has finished, or the error of one that has failed."""
+    try:
+        if isinstance(outcome, str):
+            return write_json(run.folder / RESULT_NAME, Result(settings, error=outcome))
+        header = outcome.policy.header
+        outcome.policy.write(run.folder / checkpoint.FILE_NAME)
+        config = {"env": header.env or "none", "seed": run.seed, "steps": settings["budget"]["steps"]}
+        config |= {key: value for key, value in settings["variant"].items() if key != "code"}
+        write_toml(run.folder / CONFIG_NAME, config)
+        table = metrics.MetricsFile(run.folder / metrics.FILE_NAME, keep_until_step=-1)
+        for row in outcome.rows:
+            table.append(row)
+        result = Result(
+            settings, outcome.score, header.steps, header.seconds, outcome.capped, cost=outcome.cost
+        )
+        write_json(run.folder / RESULT_NAME, result)
+    except OSError as error:
+        raise UsageError(
+            f"Cannot write in {run.folder}: {error.strerror}. The earlier runs are kept."
+        ) from None
 
 
 def read_json(path: Path, kind: type[Stored]) -> Stored:

@@ -30,6 +30,7 @@ class Run:
     seconds: float = 0.0  # of training
     capped: int = 0  # episodes of the evaluation that never ended
     error: str | None = None
+    cost: float | None = None  # of an episode late in training, for a method with a cost limit
     settings: dict[str, dict[str, Any]] = dataclasses.field(default_factory=dict)
 
     @property
@@ -124,6 +125,8 @@ class Comparison:
             yield f"every run scored the same, yet up to {unseen:.0%} of other seeds may not."
         if (most := max(run.steps for run in runs)) > UNEVEN_STEPS * self.steps:
             yield f"whole rollouts took up to {most:,} steps, which is well over the budget."
+        if costs := [run.cost for run in runs if run.cost is not None]:
+            yield f"an episode cost {shown(statistics.mean(costs))} late in training, which no score counts."
         if capped := sum(run.capped for run in runs):
             yield f"{capped} episodes of evaluation never ended, and were stopped."
 

@@ -1,0 +1,88 @@
+"""The job that experiments send to other processes: train, then score on fresh episodes."""
+
+import functools
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
+
+import cloudpickle
+import numpy as np
+
+from policygrad.agent import Agent, evaluate, load
+from policygrad.algorithms import name_of
+from policygrad.envs.source import open_source
+from policygrad.experiments.entrants import Task, Variant
+from policygrad.experiments.jobs import explain, pickled
+from policygrad.experiments.settings import ExperimentSettings
+from policygrad.io.checkpoint import Checkpoint, Header, name_arrays
+from policygrad.models.policy import AbstractPolicy
+from policygrad.training.acting import PROGRAMS_KEPT
+from policygrad.training.devices import learning_device
+from policygrad.training.many_seeds import train_together
+
+Rows = list[dict[str, float]]
+
+# A user's function is a new object each time that it is unpickled, and would be compiled anew.
+_unpickled_once = functools.lru_cache(PROGRAMS_KEPT)(cloudpickle.loads)
+
+
+class Finished(NamedTuple):
+    score: float
+    capped: int
+    rows: Rows
+    policy: Checkpoint
+
+    @property
+    def cost(self) -> float | None:
+        """Of an episode in the last quarter of training, where the algorithm keeps count."""
+        costs = np.array([row.get("cost", np.nan) for row in self.rows[len(self.rows) * 3 // 4 :]])
+        return float(np.nanmean(costs)) if np.isfinite(costs).any() else None
+
+
+class Training:
+    """One variant on one task. Its methods are what runs in the other process."""
+
+    def __init__(self, variant: Variant, task: Task, settings: ExperimentSettings) -> None:
+        self._pickled_variant, self._task, self._settings = pickled(variant), task, settings
+
+    @property
+    def _variant(self) -> Variant:
+        return _unpickled_once(self._pickled_variant)
+
+    def alone(self, seed: int, give_up: Callable[[dict[str, float]], bool] | None = None) -> Finished | None:
+        """What `train` would do with this seed. None if `give_up(metrics)` ends it early."""
+        self._task.require_unchanged()
+        (algorithm, n_envs), rows = self._variant, []
+        device = self._settings.device
+        with Agent(algorithm, self._task.env, seed, n_envs=n_envs, workers=0, device=device) as agent:
+            for row in agent.iterate(self._settings.steps):
+                rows.append(row)
+                if give_up and give_up(row):
+                    return None
+        return self._scored(agent.policy, seed, rows)
+
+    def seeds(self, seeds: Sequence[int]) -> dict[int, Finished | str | None]:
+        """Each seed's result or error. Several are vmapped."""
+        if len(seeds) == 1:
+            return {seeds[0]: self.alone(seeds[0])}
+        algorithm, plan, source = (
+            self._variant.algorithm,
+            self._task.plan(self._variant),
+            open_source(self._task.env),
+        )
+        in_all = plan._replace(n_envs=plan.n_envs * len(seeds))
+        device = learning_device(self._settings.device, algorithm, source, in_all)
+        results: dict[int, Finished | str | None] = {}
+        for lane in train_together(algorithm, source, plan, seeds, self._settings.steps, device):
+            try:
+                results[lane.seed] = self._scored(lane.result(), lane.seed, lane.rows)
+            except Exception as error:
+                results[lane.seed] = explain(error)
+        return results
+
+    def _scored(self, policy: AbstractPolicy, seed: int, rows: Rows) -> Finished:
+        algorithm, last = self._variant.algorithm, rows[-1]
+        about = name_of(algorithm), algorithm.to_dict(), policy.spaces.to_dict(), self._task.env_id, seed, 1
+        header = Header(*about, int(last["steps"]), int(last["episodes"]), last["seconds"])
+        saved = Checkpoint(header, name_arrays("learned.state.policy", policy))
+        result = evaluate(load(saved, algorithm=algorithm), self._task.env, self._settings.episodes, seed)
+        return Finished(result.mean, result.capped, rows, saved)
