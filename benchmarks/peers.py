@@ -13,6 +13,7 @@ PACKAGES = {
         "sbx-rl==0.28.0",
         "rltools==2.2.1",
         "gymnasium[mujoco]",
+        "ale-py==0.12.1",
     ],
     "rejax": ["rejax==0.1.3", "gymnax==0.0.9"],  # gymnax pins other versions of JAX's libraries
     "tianshou": ["torch==2.13.0", "tianshou==2.1.0", "gymnasium[mujoco]"],

@@ -27,11 +27,10 @@ def children():
 )
 def test_a_broken_worker_gives_a_timely_error_and_leaves_no_orphan(how, message):
     before = children()
-    with agent_for("ppo", functools.partial(breaks_in_workers, how, os.getpid()), workers=1) as agent:
-        for worker in agent._trainer.collector._pool._workers:
-            worker._timeout = 1  # set only now, since a busy machine may take longer to start it
-        with pytest.raises(pg.WorkerError, match=message):
-            agent.learn(1000)
+    env = functools.partial(breaks_in_workers, how, os.getpid())
+    agent = pg.Agent(small("ppo"), env, n_envs=4, workers=1, timeout=1, progress=False)
+    with agent, pytest.raises(pg.WorkerError, match=message):
+        agent.learn(1000)
     assert children() <= before
 
 

@@ -10,6 +10,8 @@ def trainer(work):
         "hidden": (work.width,) * 2,
         "activation": work.activation,
     }
+    if work.env.startswith("ALE/"):  # as Stable-Baselines3's CnnPolicy: two heads straight on one CNN
+        shared |= {"hidden": (), "shared_backbone": True}
     if work.algorithm == "sac":
         algorithm = pg.SAC(
             learning_starts=LEARNING_STARTS,

@@ -10,13 +10,15 @@ def build(library, work, activation):
         "trpo": {"n_steps": work.n_steps},
         "sac": {"learning_starts": LEARNING_STARTS, "buffer_size": BUFFER_SIZE},
     }[work.algorithm]
+    if work.env.startswith("ALE/"):
+        from sides.sb3_atari import Atari
+
+        policy, env = "CnnPolicy", Atari(work.env, work.n_envs)
+    else:
+        policy, env = "MlpPolicy", make_vec_env(work.env, work.n_envs, seed=0)
+        settings["policy_kwargs"] = {"net_arch": [work.width] * 2, "activation_fn": activation}
     model = getattr(library, work.algorithm.upper())(
-        "MlpPolicy",
-        make_vec_env(work.env, work.n_envs, seed=0),
-        batch_size=work.batch_size,
-        policy_kwargs={"net_arch": [work.width] * 2, "activation_fn": activation},
-        seed=0,
-        **settings,
+        policy, env, batch_size=work.batch_size, seed=0, **settings
     )
     return lambda: model.learn(work.chunk, reset_num_timesteps=False)
 

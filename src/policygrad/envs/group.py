@@ -8,6 +8,8 @@ import gymnasium
 from policygrad.envs.tape import Tape, cost_of, one_number
 from policygrad.errors import UsageError
 
+Order = int | tuple[Sequence[int], int]  # a row to step, or the seeds and the row of a reset
+
 
 class Group:
     """Fills the columns of a tape from `first` on, one for each environment."""
@@ -18,7 +20,7 @@ class Group:
         self._tape = tape
         self._autoreset = autoreset
 
-    def reset(self, seeds: Sequence[int]) -> None:
+    def reset(self, seeds: Sequence[int], row: int = 0) -> None:
         """Start an episode in each column that has a seed. The others stay idle."""
         self._running = {column: env for column, env in self._envs.items() if column < len(seeds)}
         for column, env in self._running.items():
@@ -29,9 +31,10 @@ class Group:
                 raise UsageError("The environment's reset must return observation and info, as in Gymnasium.")
             observation = result[0]
             self._tape.require_shapes(observation)
-            self._write(self._tape.observation, 0, column, observation)
+            self._write(self._tape.observation, row, column, observation)
 
     def step(self, t: int) -> None:
+        """A row is marked valid only once it is whole, so that a crash leaves no half of a transition."""
         tape = self._tape
         # Copied, because an environment may keep the action that it is given.
         actions = tape.spaces.action.unbatch([array.copy() for array in tape.action])
@@ -43,17 +46,21 @@ class Group:
                 )
             observation, reward, terminated, truncated, info = result
             tape.reward[t, column] = reward if isinstance(reward, float) else one_number(reward, "reward")
-            tape.valid[t, column] = True
             if tape.cost is not None:
                 tape.cost[t, column] = one_number(cost_of(info), "cost")
             if terminated or truncated:
                 (tape.terminated if terminated else tape.truncated)[t, column] = True
                 self._write(tape.final, t, column, observation)
+                tape.valid[t, column] = True
                 if self._autoreset:
                     observation, _ = env.reset()
                 else:
                     del self._running[column]
             self._write(tape.observation, t + 1, column, observation)
+            tape.valid[t, column] = True
+
+    def obey(self, order: Order) -> None:
+        self.step(order) if isinstance(order, int) else self.reset(*order)
 
     def _write(self, arrays: Sequence[Any], row: int, column: int, observation: Any) -> None:
         for index, value in enumerate(self._tape.spaces.observation.split(observation)):

@@ -15,6 +15,7 @@ class JaxEnv(abc.ABC):
     observation_space: Space
     action_space: Space
     max_episode_steps: int | None = None
+    slow_reset = False  # if so, resets are computed only where an episode ends, and not at every step
 
     @abc.abstractmethod
     def reset(self, key: Any) -> tuple[Any, Any]:

@@ -1,10 +1,11 @@
 """Copies of a Gymnasium environment, shared out between the calling process and workers."""
 
+import abc
 import contextlib
 import mmap
 import os
 import tempfile
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import loky
 import numpy as np
@@ -12,15 +13,34 @@ import numpy as np
 from policygrad.envs.group import Group
 from policygrad.envs.probe import Probe, probe
 from policygrad.envs.source import Copies
+from policygrad.envs.spaces import Spaces
 from policygrad.envs.tape import Tape
-from policygrad.envs.worker import Job, Worker
+from policygrad.envs.worker import READY, Job, Worker
 from policygrad.errors import UsageError
 
 # A process must save this much of each step to repay its messages and its start-up.
 SECONDS_PER_PROCESS = 70e-6
+CANNOT_TRAVEL = "Workers cannot make this environment; use workers=0."
 
 
-class Pool:
+class AbstractPool(abc.ABC):
+    """Environments that Python steps into a tape, one to a column."""
+
+    tape: Tape
+    close: Callable[[], None]
+
+    @abc.abstractmethod
+    def reset(self, seeds: Sequence[int]) -> None:
+        """Start an episode in each column that has a seed. The others stay idle."""
+
+    @abc.abstractmethod
+    def step(self, t: int) -> None: ...
+
+    def metrics(self) -> dict[str, float]:
+        return {}
+
+
+class Pool(AbstractPool):
     """Steps `n_envs` environments into one tape. Which process owns a column never changes its values."""
 
     def __init__(
@@ -36,13 +56,7 @@ class Pool:
     ) -> None:
         self._workers: list[Worker] = []
         with contextlib.ExitStack() as stack:
-            file = stack.enter_context(tempfile.TemporaryFile())
-
-            def allocate(size: int) -> mmap.mmap:
-                file.truncate(size)
-                return mmap.mmap(file.fileno(), size)
-
-            self.tape = Tape(source.spaces, n_steps, n_envs, costs, allocate)
+            self.tape, memory = shared_tape(source.spaces, n_steps, n_envs, costs, stack)
             n_workers, expected = _survey(source, n_envs) if workers is None else (workers, None)
             # The calling process also runs the policy, so it takes the smallest share.
             *shares, own = np.array_split(np.arange(n_envs)[::-1], min(n_workers + 1, n_envs))
@@ -53,15 +67,12 @@ class Pool:
                     job = Job(
                         source.make, columns, source.spaces, n_steps, n_envs, costs, autoreset, expected
                     )
-                    self._workers.append(Worker(job, file.fileno(), len(shares) < loky.cpu_count(), timeout))
-                    self._workers[-1].send(job)
+                    self._workers.append(Worker(job, memory, len(shares) < loky.cpu_count(), timeout))
                 for worker in self._workers:
-                    worker.wait_for("ready")
+                    worker.wait_for(READY)
             except Exception as error:  # pickling can raise anything
                 if workers is not None:
-                    raise UsageError(
-                        f"Workers cannot make this environment; use workers=0. {error}"
-                    ) from error
+                    raise UsageError(f"{CANNOT_TRAVEL} {error}") from error
                 self._close_workers()
                 own = np.arange(n_envs)
             self._group = Group([source.take(stack) for _ in own], 0, self.tape, autoreset)
@@ -69,10 +80,10 @@ class Pool:
 
     def reset(self, seeds: Sequence[int]) -> None:
         for worker in self._workers:
-            worker.send(seeds)
+            worker.send((seeds, 0))
         self._group.reset(seeds)
         for worker in self._workers:
-            worker.wait_for(seeds)
+            worker.wait_for((seeds, 0))
 
     def step(self, t: int) -> None:
         for worker in self._workers:
@@ -84,6 +95,19 @@ class Pool:
     def _close_workers(self) -> None:
         while self._workers:
             self._workers.pop().close()
+
+
+def shared_tape(
+    spaces: Spaces, n_steps: int, n_envs: int, costs: bool, owner: contextlib.ExitStack
+) -> tuple[Tape, int]:
+    """A tape, and the file descriptor through which workers map it."""
+    file = owner.enter_context(tempfile.TemporaryFile())  # noqa: SIM115
+
+    def allocate(size: int) -> mmap.mmap:
+        file.truncate(size)
+        return mmap.mmap(file.fileno(), size)
+
+    return Tape(spaces, n_steps, n_envs, costs, allocate), file.fileno()
 
 
 def _survey(source: Copies, n_envs: int) -> tuple[int, Probe | None]:

@@ -12,11 +12,11 @@ from gymnasium.envs.registration import load_env_creator
 from gymnasium.vector import VectorEnv
 
 from policygrad.envs.jax_env import JaxEnv
+from policygrad.envs.native import Atari, EnvPool, Native, own_time_limit
 from policygrad.envs.spaces import Spaces
-from policygrad.errors import UsageError, install_hint, suggest
+from policygrad.errors import UsageError, install_hint, require, suggest
 
 EnvLike = str | gymnasium.Env | VectorEnv | JaxEnv | Callable[[], Any]
-JAX_PREFIX = "jax:"
 
 
 class Source:
@@ -39,7 +39,12 @@ class Compiled(Source):
 class Vector(Source):
     def __init__(self, env: VectorEnv) -> None:
         spaces = Spaces(env.single_observation_space, env.single_action_space)
-        super().__init__(env, spaces, env.num_envs, _time_limit(env))
+        super().__init__(
+            env,
+            spaces,
+            None if isinstance(env, Native) else env.num_envs,
+            _time_limit(env) or own_time_limit(env),
+        )
 
 
 class Copies(Source):
@@ -60,7 +65,7 @@ class Copies(Source):
             owner.enter_context(self.resources.pop_all())
             return self.env
         env = self.make()
-        if any(env is other for other in self._handed_out):
+        if any(env.unwrapped is other.unwrapped for other in self._handed_out):
             raise UsageError(
                 "The function returned the same environment twice. Pass that environment itself."
             )
@@ -73,7 +78,8 @@ def _time_limit(env: Any) -> int | None:
 
 
 def names_a_module(env_id: str) -> bool:
-    return ":" in env_id and not env_id.startswith(JAX_PREFIX)
+    """Whether opening this id would import something of the id's own choosing."""
+    return ":" in env_id and env_id.partition(":")[0] not in LIBRARIES
 
 
 def open_source(env: EnvLike) -> Source:
@@ -109,20 +115,39 @@ def _from_function(make: Callable[[], Any]) -> Source:
     return source
 
 
-def _from_id(name: str) -> Source:
-    if name.startswith(JAX_PREFIX):
-        from policygrad.envs.classic import BUILT_IN
+def _built_in(name: str) -> JaxEnv:
+    from policygrad.envs.classic import BUILT_IN
 
-        known = {JAX_PREFIX + key: env for key, env in BUILT_IN.items()}
-        if name not in known:
-            raise UsageError(f"There is no compiled environment {name}. {suggest(name, known)}")
-        return Compiled(known[name])
+    if name not in BUILT_IN:
+        hint = suggest(f"jax:{name}", [f"jax:{known}" for known in BUILT_IN])
+        raise UsageError(f"There is no compiled environment jax:{name}. {hint}")
+    return BUILT_IN[name]
+
+
+def _playground(name: str) -> JaxEnv:
+    from policygrad.envs.playground import Playground
+
+    return Playground(name)
+
+
+# What makes the environment of an id with each prefix.
+LIBRARIES: dict[str, Callable[[str], Any]] = {"jax": _built_in, "envpool": EnvPool, "playground": _playground}
+
+
+def _from_id(name: str) -> Source:
+    prefix, colon, task = name.partition(":")
+    if colon and prefix in LIBRARIES:
+        return _from_function(functools.partial(LIBRARIES[prefix], task))
     module, _, env_id = name.rpartition(":")
     if module:
         _import_user_module(module)
+    if env_id not in gymnasium.registry and (env_id.startswith("ALE/") or "NoFrameskip-v" in env_id):
+        require("ale_py", "atari")  # which registers its games
     if env_id not in gymnasium.registry:
         raise UsageError(f"There is no environment {env_id}. {_suggest_id(env_id)}")
     spec: Any = gymnasium.registry[env_id]
+    if Atari.plays(spec):
+        return _from_function(functools.partial(Atari, spec))
     try:
         # With its class resolved here, an environment that a script registered can be made in a worker.
         if isinstance(spec.entry_point, str):

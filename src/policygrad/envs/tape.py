@@ -48,6 +48,25 @@ class Tape:
         for array in (*self.observation, self.reward, self._costs):
             array[...] = 0
 
+    def cut(self, t: int, column: int, under_way: bool) -> None:
+        """Truncate an episode at its last good observation, after its environment failed in step `t`.
+
+        `under_way` is whether the episode had a step before `t`. If that was in the previous rollout, which
+        has bootstrapped from it already, the end is marked on the failed row for the sake of the logs.
+        """
+        if self.valid[t, column]:  # the step is whole: it was the reset after it, or a neighbour, that failed
+            if self.terminated[t, column] or self.truncated[t, column]:
+                return
+            t += 1
+        else:
+            self.flags[:, t, column] = self.reward[t, column] = self._costs[t, column] = False
+            if not under_way:
+                return
+        row = max(t - 1, 0)
+        self.truncated[row, column] = True
+        for final, observation in zip(self.final, self.observation, strict=True):
+            final[row, column] = observation[t, column]
+
     def require_shapes(self, observation: Any, batch_shape: tuple[int, ...] = ()) -> None:
         """Refuse an observation that writing would broadcast in silence."""
         layout = self.spaces.observation

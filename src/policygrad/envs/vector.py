@@ -1,32 +1,42 @@
-"""Writes a user's own `VectorEnv` to a tape, in any autoreset mode."""
+"""Writes a `VectorEnv` to a tape, in any autoreset mode."""
 
 from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
-from gymnasium.vector import AsyncVectorEnv, AutoresetMode, SyncVectorEnv, VectorEnv
+from gymnasium.vector import AsyncVectorEnv, AutoresetMode, SyncVectorEnv
 
+from policygrad.envs.native import Native, is_ale, is_envpool, require_lockstep
+from policygrad.envs.pool import AbstractPool
+from policygrad.envs.source import Vector
 from policygrad.envs.tape import Tape, cost_of
 from policygrad.errors import UsageError
 
 
-class VectorPool:
-    def __init__(self, env: VectorEnv, tape: Tape, autoreset: bool) -> None:
+class VectorPool(AbstractPool):
+    def __init__(self, source: Vector, tape: Tape, autoreset: bool) -> None:
+        require_lockstep(env := source.env)
         self._env, self.tape, self._autoreset = env, tape, autoreset
         # Gymnasium's own vector environments share one metadata dict, so their attribute is the truth.
         stated = env.metadata.get("autoreset_mode", AutoresetMode.NEXT_STEP)
         self._mode = AutoresetMode(getattr(env.unwrapped, "autoreset_mode", stated))
         self._valid = np.zeros(tape.n_envs, bool)  # whose next step is a transition to keep
+        self.close = source.resources.pop_all().close  # which leaves a user's own object open
 
     def reset(self, seeds: Sequence[int]) -> None:
         n_envs = self.tape.n_envs
-        seed: Any = seeds[0]
-        if isinstance(self._env.unwrapped, SyncVectorEnv | AsyncVectorEnv):
-            seed = np.resize(seeds, n_envs).tolist()
-        observation, _ = self._env.reset(seed=seed)
+        observation, _ = self._env.reset(seed=self._seed_argument(np.resize(seeds, n_envs)))
         self.tape.require_shapes(observation, (n_envs,))
         self._write(self.tape.observation, 0, observation)
         self._valid = np.arange(n_envs) < len(seeds)
+
+    def _seed_argument(self, seeds: np.ndarray) -> Any:
+        """A seed for each copy where the environment takes them, since Gymnasium promises only one in all."""
+        if isinstance(self._env.unwrapped, SyncVectorEnv | AsyncVectorEnv | Native):
+            return seeds.tolist()
+        if is_envpool(self._env):  # seeded once and for all by whoever made it
+            return None
+        return seeds if is_ale(self._env) else int(seeds[0])
 
     def step(self, t: int) -> None:
         tape, valid = self.tape, self._valid
@@ -68,6 +78,3 @@ class VectorPool:
     def _write(self, arrays: Sequence[np.ndarray], index: Any, observation: Any) -> None:
         for array, value in zip(arrays, self.tape.spaces.observation.split(observation), strict=True):
             array[index] = value
-
-    def close(self) -> None:
-        """The user made this environment, so the user closes it."""

@@ -7,6 +7,7 @@ user's script again.
 import contextlib
 import mmap
 import os
+import signal
 import socket
 import subprocess
 import sys
@@ -25,7 +26,9 @@ from policygrad.envs.spaces import Spaces
 from policygrad.envs.tape import Tape
 from policygrad.errors import UsageError, WorkerError
 
+READY = "ready"
 CLOSE_SECONDS = 2.0
+START_SECONDS = 120.0  # allowed for imports and set-up, however short the timeout
 
 
 class Job(NamedTuple):
@@ -38,12 +41,17 @@ class Job(NamedTuple):
     autoreset: bool
     expected: Probe | None  # what a copy gave in the parent
 
+    @property
+    def subject(self) -> str:
+        first, last = self.columns[0], self.columns[-1]
+        return f"environment {first}" if first == last else f"environments {first} to {last}"
+
 
 class Worker:
-    """Sends a row to step or a list of seeds to reset with. The worker answers with the same message."""
+    """Sends a group's orders to its process, which answers each with the same message."""
 
     def __init__(self, job: Job, memory: int, spin: bool, timeout: float) -> None:
-        self._name = f"The worker with environments {job.columns[0]} to {job.columns[-1]}"
+        self._name = f"The worker with {job.subject}"
         self._timeout = timeout
         ours, theirs = socket.socketpair()
         self._channel = Channel(ours, spin)
@@ -55,6 +63,11 @@ class Worker:
                 stdin=subprocess.PIPE,
                 start_new_session=True,  # Ctrl-C is for the parent, which saves first
             )
+        try:
+            self.send(job)
+        except BaseException:
+            self.close()
+            raise
 
     def send(self, message: Any) -> None:
         with contextlib.suppress(ConnectionError):  # `wait_for` says why
@@ -62,8 +75,9 @@ class Worker:
 
     def wait_for(self, expected: Any) -> None:
         """Wait for the answer to a message, skipping any to an interrupted step."""
+        timeout = max(self._timeout, START_SECONDS) if expected == READY else self._timeout
         try:
-            while (answer := self._channel.receive(self._timeout)) != expected:
+            while (answer := self._channel.receive(timeout)) != expected:
                 if isinstance(answer, UsageError):
                     raise answer
                 if isinstance(answer, WorkerError):
@@ -71,11 +85,13 @@ class Worker:
         except TimeoutError:
             self._process.kill()
             raise WorkerError(
-                f"{self._name} gave no answer for {self._timeout:g} s. "
+                f"{self._name} gave no answer for {timeout:g} s. "
                 "If steps take that long, raise the timeout setting."
             ) from None
         except ConnectionError:
-            raise WorkerError(f"{self._name} exited with code {self._process.wait()}.") from None
+            code = self._process.wait()
+            cause = f" ({signal.strsignal(-code)})" if code < 0 else ""
+            raise WorkerError(f"{self._name} exited with code {code}{cause}.") from None
 
     def close(self) -> None:
         self._channel.close()
@@ -83,6 +99,12 @@ class Worker:
             self._process.wait(CLOSE_SECONDS)
         self._process.kill()
         self._process.communicate()
+
+    def discard(self) -> None:
+        """Close after a failure. Whatever the environment started goes too, or it would keep its port."""
+        self.close()
+        with contextlib.suppress(ProcessLookupError):
+            os.killpg(self._process.pid, signal.SIGKILL)
 
 
 def serve(connection: int, memory: int, spin: bool) -> None:
@@ -97,11 +119,11 @@ def serve(connection: int, memory: int, spin: bool) -> None:
             group = Group(envs, job.columns[0], tape, job.autoreset)
         except Exception as error:
             return channel.send(_report(error))
-        channel.send("ready")
+        channel.send(READY)
         while True:
             message = channel.receive()
             try:
-                group.step(message) if type(message) is int else group.reset(message)
+                group.obey(message)
             except Exception as error:
                 message = _report(error)
             channel.send(message)

@@ -1,13 +1,16 @@
 """Layers that take any number of leading batch axes."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import equinox as eqx
 import jax
 import jax.numpy as jnp
 from jax import Array
+
+# The windows of a batch of images are many times its size. This much of them stays in a core's cache.
+CHUNK_FLOATS = 1_000_000
 
 
 class Linear(eqx.Module):
@@ -73,6 +76,16 @@ def patches(images: Array, size: int, stride: int) -> Array:
     )
 
 
+def in_chunks(function: Callable[[Array], Array], rows: Array, size: int) -> Array:
+    """`function(rows)`, a few rows at a time. A gradient keeps its products, and computes the rest again."""
+    count = math.ceil(len(rows) / size)
+    size = math.ceil(len(rows) / count)
+    padded = jnp.pad(rows, [(0, count * size - len(rows))] + [(0, 0)] * (rows.ndim - 1))
+    lean = jax.checkpoint(function, policy=jax.checkpoint_policies.dots_saveable, prevent_cse=False)
+    results = jax.lax.map(lean, padded.reshape(count, size, *rows.shape[1:]))
+    return results.reshape(-1, *results.shape[2:])[: len(rows)]
+
+
 class CNN(eqx.Module):
     """The network of Mnih et al. (2015) for large images, and a lighter one for small images."""
 
@@ -96,9 +109,24 @@ class CNN(eqx.Module):
         self.output = Linear(height * width * channels, n_features, output_key, math.sqrt(2))
 
     def __call__(self, images: Array) -> Array:
-        x = images.reshape(-1, *images.shape[-3:]).astype(self.output.bias.dtype) / 255
-        for convolution, window in zip(self.convolutions, self.windows, strict=True):
-            x = jax.nn.relu(convolution(patches(x, *window)))
+        # With a filter to a row, XLA finds a layout for the weights' gradient that is three times quicker.
+        filters = [convolution.weight.T for convolution in self.convolutions]
+        filters[0] /= 255
+
+        def convolve(x: Array) -> Array:
+            for weight, convolution, window in zip(filters, self.convolutions, self.windows, strict=True):
+                x = patches(x, *window)
+                rows = x.reshape(-1, x.shape[-1]).astype(weight.dtype)
+                x = jax.nn.relu(jnp.inner(rows, weight) + convolution.bias).reshape(*x.shape[:-1], -1)
+            return x
+
+        x = images.reshape(-1, *images.shape[-3:])
+        size, stride = self.windows[0]
+        chunk = max(CHUNK_FLOATS // (math.prod(x.shape[1:]) * (size // stride) ** 2), 1)
+        if len(x) <= chunk:
+            x = convolve(x)
+        else:
+            x = jax.lax.platform_dependent(x, cpu=lambda x: in_chunks(convolve, x, chunk), default=convolve)
         return jax.nn.relu(self.output(x.reshape(*images.shape[:-3], -1)))
 
 

@@ -9,14 +9,16 @@ import numpy as np
 
 from policygrad.algorithms.common.base import Plan
 from policygrad.batch import Batch
-from policygrad.envs.pool import Pool
+from policygrad.envs.pool import AbstractPool, Pool
+from policygrad.envs.restarts import RestartingPool
 from policygrad.envs.source import Copies, Source, Vector
 from policygrad.envs.tape import Tape
 from policygrad.envs.vector import VectorPool
 from policygrad.training.acting import FlatPolicy
 from policygrad.training.collector import Collector
-from policygrad.training.compiled_collector import CompiledCollector, Rollout, Snapshot
+from policygrad.training.compiled_collector import CompiledCollector, Rollout
 from policygrad.training.host_collector import HostCollector
+from policygrad.training.snapshot import Snapshot
 
 TIMEOUT_SECONDS = 300.0
 
@@ -29,16 +31,20 @@ def open_collector(
     deterministic: bool = False,
     workers: int | None = None,
     timeout: float = TIMEOUT_SECONDS,
+    restarts: int = 0,
 ) -> "contextlib.closing[Collector]":
     """`device` is where the policy acts for environments that Python steps."""
     autoreset = plan.episodes is None
-    pool: Pool | VectorPool
-    if isinstance(source, Copies):
-        shape = {"n_steps": plan.n_steps, "n_envs": plan.n_envs}
-        pool = Pool(source, **shape, costs=plan.costs, autoreset=autoreset, workers=workers, timeout=timeout)
+    shape = {"n_steps": plan.n_steps, "n_envs": plan.n_envs, "costs": plan.costs, "autoreset": autoreset}
+    options: dict[str, Any] = {**shape, "workers": workers, "timeout": timeout}
+    pool: AbstractPool
+    if restarts:
+        pool = RestartingPool(source, restarts=restarts, **options)
+    elif isinstance(source, Copies):
+        pool = Pool(source, **options)
     elif isinstance(source, Vector):
         pool = VectorPool(
-            source.env, Tape(source.spaces, plan.n_steps, plan.n_envs, plan.costs, bytearray), autoreset
+            source, Tape(source.spaces, plan.n_steps, plan.n_envs, plan.costs, bytearray), autoreset
         )
     else:
         rollout = Rollout(

@@ -1,8 +1,6 @@
 """Collects from JAX environments, a whole rollout in one compiled loop."""
 
-import copy
 import functools
-import hashlib
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
@@ -14,8 +12,6 @@ from jax.flatten_util import ravel_pytree
 
 from policygrad import runtime
 from policygrad.batch import Batch
-from policygrad.envs.jax_env import JaxEnv
-from policygrad.envs.spaces import Spaces
 from policygrad.envs.tape import cost_of
 from policygrad.errors import UsageError
 from policygrad.models.policy import AbstractPolicy
@@ -23,6 +19,7 @@ from policygrad.training.acting import PROGRAMS_KEPT, FlatPolicy
 from policygrad.training.collector import Collector
 from policygrad.training.episodes import Tally
 from policygrad.training.faults import NO_FAULT, first_fault, raise_fault
+from policygrad.training.snapshot import Snapshot
 
 FEW_ENVS = 64
 
@@ -41,37 +38,6 @@ class Carry(NamedTuple):
     memory: Any
     env_streams: Array  # one each, so that an episode depends on its seed alone
     policy_stream: Array
-
-
-class Snapshot:
-    """An environment as it is now. Two are equal if they compute the same, however the object has changed."""
-
-    def __init__(self, env: JaxEnv, spaces: Spaces) -> None:
-        env = copy.copy(env)
-        self.reset, self.step, self.max_episode_steps = env.reset, env.step, env.max_episode_steps
-
-        def first_step(bits: Array, action: Array) -> Any:
-            key, legal = runtime.as_key(bits), [part[0] for part in spaces.decode(action, squash=False)]
-            start = env.reset(key)
-            *result, info = env.step(start[0], spaces.action.join(legal), key)
-            return start, result, info.get("cost")
-
-        program = jax.jit(first_step).lower(
-            runtime.key_data(0), np.zeros((1, spaces.action_size), np.float32)
-        )
-        digest = hashlib.sha256(program.as_text().encode())
-        for leaf in jax.tree.leaves(vars(env)):  # newer JAX leaves large constants out of the text
-            if isinstance(leaf, np.ndarray | Array) and not jax.dtypes.issubdtype(
-                leaf.dtype, jax.dtypes.prng_key
-            ):
-                digest.update(np.asarray(leaf).tobytes())
-        self._identity = digest.digest(), env.max_episode_steps
-
-    def __eq__(self, other: object) -> bool:
-        return isinstance(other, Snapshot) and self._identity == other._identity
-
-    def __hash__(self) -> int:
-        return hash(self._identity)
 
 
 class Rollout(NamedTuple):
@@ -126,7 +92,14 @@ class Rollout(NamedTuple):
             memory=memory,
         )
         done = terminated | truncated
-        episode = jax.vmap(_choose)(done, self._reset(policy, reset_keys), following)
+
+        def with_resets() -> Episode:
+            return jax.vmap(_choose)(done, self._reset(policy, reset_keys), following)
+
+        if self.env.slow_reset:
+            episode = jax.lax.cond(done.any(), with_resets, lambda: following)
+        else:
+            episode = with_resets()
         return (episode, running if self.autoreset else running & ~done, next_memory), row
 
     def _reset(self, policy: AbstractPolicy, keys: Array) -> Episode:
