@@ -6,6 +6,8 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from policygrad.errors import UsageError
 from policygrad.io.atomic import replacing
 
@@ -47,6 +49,15 @@ def read_metrics(path: Path) -> tuple[list[str], list[list[float]]]:
         return columns, [[float(cell or "nan") for cell, _ in zip(row, columns, strict=True)] for row in rows]
     except ValueError as error:
         raise UsageError(f"{path} is not as policygrad wrote it ({error}). Move it away to go on.") from None
+
+
+def read_columns(path: Path) -> dict[str, np.ndarray]:
+    """Each metric by its name, with NaN where it is not known."""
+    try:
+        names, rows = read_metrics(path)
+    except OSError as error:
+        raise UsageError(f"Cannot read {path}: {error.strerror}.") from None
+    return dict(zip(names, np.array(rows).reshape(len(rows), len(names)).T, strict=True))
 
 
 def as_number(name: str, value: Any) -> float:
