@@ -59,8 +59,9 @@ def probability_of_improvement(first: ArrayLike, second: ArrayLike) -> Estimate:
     """
     first, second = np.asarray(first, float), np.sort(np.asarray(second, float))
     m, n = len(first), len(second)
-    below, up_to = (np.searchsorted(second, first, side).sum() for side in ("left", "right"))  # type: ignore[call-overload]
-    value = float(below + up_to) / (2 * m * n)
+    value = float((second.searchsorted(first, "left") + second.searchsorted(first, "right")).sum()) / (
+        2 * m * n
+    )
     if min(m, n) < FEWEST_RUNS:
         return _bare(value)
 

@@ -26,6 +26,7 @@ from policygrad.runs import CONFIG_NAME
 
 INDEX_NAME = "comparison.json"
 RESULT_NAME = "result.json"
+STUDY_NAME = "study.json"
 LOCK_NAME = ".lock"
 LONGEST_FILE_NAME = 60
 
@@ -104,25 +105,20 @@ def locked(folder: Path) -> Iterator[None]:
         yield
 
 
-def require_unused(folder: Path, kind: str) -> None:
-    if any(not path.name.startswith(".") for path in folder.iterdir()):
-        raise UsageError(f"{folder} holds other files, and no {kind}. Give --out a new or empty folder.")
+def require_unused(folder: Path, *names: str) -> None:
+    """Refuse to begin an experiment beside a run or another experiment, or over any of `names`."""
+    for name in (checkpoint.FILE_NAME, INDEX_NAME, STUDY_NAME, *names):
+        if (folder / name).exists():
+            raise UsageError(f"{folder} is in use: it holds {name}. Give --out a new folder.")
 
 
 def enter(folder: Path, asked: Index, variants: Mapping[str, Record], envs: Mapping[str, Record]) -> None:
     """Add `asked` to the folder's index, unless a finished run there gave a name another meaning."""
-    cells: dict[tuple[str, str], Cell] = {}
     if is_comparison(folder):
-        stored = read_json(folder / INDEX_NAME, Index)
-        cells = {(cell.variant, cell.env): cell for cell in stored.cells}
-        for run in read_runs(folder, stored).runs:
-            if run.score is not None:
-                require_same(folder, "the budget", run.settings.get("budget", {}), asked.budget)
-                for kind, name, records in ("variant", run.variant, variants), ("env", run.env, envs):
-                    fix = "Give the new one another name, or give --out a new folder."
-                    require_same(folder, name, run.settings.get(kind, {}), records.get(name, {}), fix)
+        cells = {(cell.variant, cell.env): cell for cell in read_json(folder / INDEX_NAME, Index).cells}
     else:
-        require_unused(folder, "comparison")
+        require_unused(folder)
+        cells = {}
     for cell in asked.cells:
         names = cell.variant, cell.env
         cells[names] = Cell(*names, max(cell.seeds, cells.get(names, cell).seeds))
@@ -133,7 +129,14 @@ def enter(folder: Path, asked: Index, variants: Mapping[str, Record], envs: Mapp
             raise UsageError(
                 f"{' on '.join(other)} and {' on '.join(names)} would share a folder. Rename one."
             )
-    write_json(folder / INDEX_NAME, Index(asked.steps, asked.episodes, list(cells.values())))
+    index = Index(asked.steps, asked.episodes, list(cells.values()))
+    for run in read_runs(folder, index).runs:
+        if run.score is not None:
+            require_same(folder, "the budget", run.settings.get("budget", {}), asked.budget)
+            for kind, name, records in ("variant", run.variant, variants), ("env", run.env, envs):
+                fix = "Give the new one another name, or give --out a new folder."
+                require_same(folder, name, run.settings.get(kind, {}), records.get(name, {}), fix)
+    write_json(folder / INDEX_NAME, index)
 
 
 def require_same(

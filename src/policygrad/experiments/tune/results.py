@@ -14,13 +14,16 @@ from policygrad.experiments.compare.results import Comparison, last_line, plain
 
 CONFIG_NAME = "best.toml"
 DEFAULTS = "defaults"
+COST_TOLERANCE = 1.1
+
+State = Literal["finished", "pruned", "over its cost limit", "failed"]
 
 
 @dataclasses.dataclass(frozen=True)
 class Trial:
     number: int
     settings: dict[str, Any]  # those that it changes
-    state: Literal["finished", "pruned", "over its cost limit", "failed"]
+    state: State
     score: float | None = None
     returns: dict[int, float] = dataclasses.field(
         default_factory=dict
@@ -42,13 +45,21 @@ def winner_of(trials: list[Trial]) -> Trial | None:
     return max(finished, key=lambda trial: (trial.score, sum(trial.returns.values())), default=None)
 
 
-def judge(check: Comparison | None) -> tuple[bool, str]:
+def is_unsafe(algorithm: Algorithm, costs: list[float | None]) -> bool:
+    """A search for return alone would favour whichever settings ignore a cost limit."""
+    known = [cost for cost in costs if cost is not None]
+    return bool(known and np.mean(known) > COST_TOLERANCE * getattr(algorithm, "cost_limit", np.inf))
+
+
+def judge(check: Comparison | None, tuned: Algorithm) -> tuple[bool, str]:
     """Whether the winner should replace the defaults, and why."""
     if check is None:
         return False, "No trial with other settings reached the end."
     winner, defaults = check.summaries.values()
     if winner.failed > defaults.failed or not len(winner.scores):
         return False, f"The winner failed on {winner.failed} of the fresh seeds."
+    if is_unsafe(tuned, [run.cost for run in check.runs if run.variant == winner.variant]):
+        return False, "On fresh seeds, the winner is over its cost limit."
     if not len(defaults.scores):
         return True, "The defaults failed on every fresh seed."
     chance = statistics.probability_of_improvement(winner.scores, defaults.scores)
@@ -103,7 +114,7 @@ class Tuning:
             ]
             lines += [f"  {name} = {value}" for name, value in self.winner.settings.items()]
             lines += [f"\n{self.check}"]
-        held = "the winner's settings, whose mean was higher" if self.improved else "the defaults"
+        held = "the winner's settings, which did better" if self.improved else "the defaults"
         lines += [
             f"\n{self.verdict}",
             f"{self.config} holds {held}. To use them:",

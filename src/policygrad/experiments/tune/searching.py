@@ -19,14 +19,21 @@ from policygrad.experiments.entrants import Task, Variant, VariantLike, changed_
 from policygrad.experiments.jobs import Jobs, open_jobs, pickled
 from policygrad.experiments.settings import CompareSettings, TuneSettings
 from policygrad.experiments.training_job import Training
-from policygrad.experiments.tune.results import CONFIG_NAME, DEFAULTS, Trial, Tuning, judge, winner_of
+from policygrad.experiments.tune.results import (
+    CONFIG_NAME,
+    DEFAULTS,
+    State,
+    Trial,
+    Tuning,
+    is_unsafe,
+    judge,
+    winner_of,
+)
 from policygrad.experiments.tune.space import Space, search_space
 from policygrad.experiments.tune.study import Pruner, Study, optuna
 from policygrad.io.config import write_toml
 
-STUDY_NAME = "study.json"
 FIRST_SEED = 10_000  # of the trials, one each: above any that the check can use
-COST_TOLERANCE = 1.1
 
 
 class Record(msgspec.Struct):
@@ -77,7 +84,7 @@ def tune(
             )
             rivals = {winner.name: tuned, DEFAULTS: base}
             check = complete(folder / "check", rivals, {task.name: task}, of_check, jobs, progress)
-        improved, verdict = judge(check)
+        improved, verdict = judge(check, tuned.algorithm)
         best = tuned if improved else base
         command = ["policygrad", "train", name, task.env_id or "ENV", "--config", str(folder / CONFIG_NAME)]
         tuning = Tuning(folder, trials, winner, check, verdict, improved, best.algorithm, command)
@@ -91,8 +98,8 @@ def tune(
 def _resume(folder: Path, record: Record) -> list[Trial]:
     """The trials that have ended. If all failed there is nothing to keep, and the study begins again."""
     paths, trials = sorted((folder / "trials").glob("*.json")), []
-    if (folder / STUDY_NAME).exists():
-        was = stored.read_json(folder / STUDY_NAME, Record)
+    if (folder / stored.STUDY_NAME).exists():
+        was = stored.read_json(folder / stored.STUDY_NAME, Record)
         trials = [stored.read_json(path, Trial) for path in paths]
         if any(trial.state != "failed" for trial in trials):
             for part in "budget", "algorithm", "environment":
@@ -101,8 +108,8 @@ def _resume(folder: Path, record: Record) -> list[Trial]:
         for path in paths:
             path.unlink()
     else:
-        stored.require_unused(folder, "study")
-    stored.write_json(folder / STUDY_NAME, record)
+        stored.require_unused(folder, "trials", "check", CONFIG_NAME)
+    stored.write_json(folder / stored.STUDY_NAME, record)
     return []
 
 
@@ -142,11 +149,7 @@ def _attempt(trial: Trial, base: Variant, task: Task, options: TuneSettings, pru
     result = Training(variant, task, options).alone(FIRST_SEED + trial.number, pruner)
     if result is None:
         return dataclasses.replace(trial, state="pruned", returns=pruner.returns)
-    # Or else the search would favour whatever ignores the constraint.
-    unsafe = result.cost is not None and result.cost > COST_TOLERANCE * getattr(
-        variant.algorithm, "cost_limit", result.cost
-    )
-    state = "over its cost limit" if unsafe else "finished"
+    state: State = "over its cost limit" if is_unsafe(variant.algorithm, [result.cost]) else "finished"
     return dataclasses.replace(trial, state=state, score=result.score, returns=pruner.returns)
 
 
