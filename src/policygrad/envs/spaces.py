@@ -183,7 +183,7 @@ class Spaces:
         xp = action.__array_namespace__()
         arrays = []
         for columns, units, part in self._action_parts:
-            dtype = xp.result_type(part.space.dtype)  # JAX has no 64-bit numbers unless they are turned on
+            dtype = xp.result_type(np.empty(0, part.space.dtype))  # JAX may have no 64-bit numbers
             arrays.append(units.apply(action[:, columns], squash, xp).astype(dtype).reshape(-1, *part.shape))
         return arrays
 
