@@ -18,10 +18,15 @@ def run(parser: Parser, arguments: Sequence[str]) -> None:
         "--stochastic", action="store_true", help="Sample actions instead of taking the likeliest."
     )
     parser.add_argument("--json", action="store_true", help="Print mean, std, returns and lengths as JSON.")
-    parser.add_argument(
+    outputs = parser.add_mutually_exclusive_group()
+    outputs.add_argument(
         "--record", type=Path, metavar="F", help="Write the episodes to a new .csv, .npz or Minari folder."
     )
+    outputs.add_argument("--video", type=Path, metavar="F", help="Film the episodes into an .mp4 or .gif.")
+    parser.add_argument("--overwrite", action="store_true", help="Replace the video if it exists.")
     flags = parser.parse(arguments)
+    if flags["overwrite"] and flags["video"] is None:
+        parser.error("--overwrite goes with --video")
 
     from policygrad.agent import evaluate, load
     from policygrad.io.checkpoint import Checkpoint
@@ -31,13 +36,18 @@ def run(parser: Parser, arguments: Sequence[str]) -> None:
     env = flags["env"] or stored_env(saved)
     options = {"deterministic": not flags["stochastic"], "max_steps": flags["max_steps"]}
     options |= {"episodes": flags["episodes"], "seed": flags["seed"]}
-    if flags["record"] is None:
-        result = evaluate(load(saved), env, **options)
-    else:
+    if flags["video"] is not None:
+        from policygrad.video import record_video
+
+        result = record_video(load(saved), env, flags["video"], overwrite=flags["overwrite"], **options)
+        print(f"Saved the video in {flags['video']}", file=sys.stderr)
+    elif flags["record"] is not None:
         from policygrad.cloning.record import record
 
         result = record(load(saved), env, flags["record"], **options)
         print(f"Recorded {result.lengths.sum():,} steps in {flags['record']}", file=sys.stderr)
+    else:
+        result = evaluate(load(saved), env, **options)
     if flags["json"]:
         episodes = {"returns": result.returns.tolist(), "lengths": result.lengths.tolist()}
         print(json.dumps({"mean": result.mean, "std": result.std, **episodes, "capped": result.capped}))
