@@ -4,6 +4,7 @@ import concurrent.futures
 import contextlib
 import http.server
 import importlib
+import json
 import os
 import signal
 import socket
@@ -13,7 +14,6 @@ import types
 from pathlib import Path
 
 import gymnasium
-import isolated_ray
 import jax
 import numpy as np
 import psutil
@@ -31,6 +31,7 @@ from policygrad.training import collecting
 from policygrad.training.acting import FlatPolicy
 from policygrad.training.episodes import Episodes
 
+import isolated_ray
 from support import assert_identical, small, wait_until
 from toy_envs import Toy, noisy
 
@@ -120,10 +121,9 @@ def untrained(env, **settings):
     return FlatPolicy.of(small("ppo", **settings).init_policy(jax.random.key(0), open_source(env).spaces))
 
 
-def actors():
-    return [
-        process for process in psutil.process_iter(["name"]) if process.info["name"].startswith("ray::Share")
-    ]
+def processes(title):
+    """Ray names a process after its work. The namespace holds no others than this cluster's."""
+    return [process for process in psutil.process_iter(["name"]) if process.info["name"].startswith(title)]
 
 
 @pytest.mark.parametrize(
@@ -216,7 +216,37 @@ def test_training_and_resuming_equal_a_local_run_bit_for_bit(address, tmp_path):
     columns, rows = read_metrics(tmp_path / "there" / "metrics.csv")
     assert [row[columns.index("lost_actors")] for row in rows] == [0, 0]
     assert address not in (tmp_path / "there" / "config.toml").read_text()
-    wait_until(lambda: not actors())
+    wait_until(lambda: not processes("ray::Share"))
+
+
+@pytest.mark.parametrize(
+    "command",
+    [
+        "compare finite-difference --envs plant:Plant-v0 --seeds 3",
+        "tune finite-difference plant:Plant-v0 --trials 2 --seeds 1",
+    ],
+)
+def test_experiments_equal_local_ones_though_a_worker_is_killed(
+    command, address, in_process, tmp_path, capsys
+):
+    def results(name, *flags):
+        shared = f"--steps 300 --episodes 3 --processes 2 --json --out {tmp_path / name}"
+        assert main([*command.split(), *shared.split(), *flags]) == 0
+        varying = {"seconds", "folder", "config", "command"}
+        return json.loads(
+            capsys.readouterr().out,
+            object_hook=lambda table: {key: table[key] for key in table.keys() - varying},
+        )
+
+    def kill_a_worker():
+        wait_until(lambda: processes("ray::_run"))
+        processes("ray::_run")[0].kill()
+
+    with concurrent.futures.ThreadPoolExecutor() as thread:
+        killed = thread.submit(kill_a_worker)
+        there = results("there", "--ray", address)
+        killed.result()
+    assert there == results("here")
 
 
 def test_whole_episodes_are_replayed_exactly_after_a_loss(address):
@@ -228,7 +258,7 @@ def test_whole_episodes_are_replayed_exactly_after_a_loss(address):
     for options in ({"workers": 0}, {"workers": 2, "ray": address}):  # the last wave leaves an actor idle
         with pg.Agent(algorithm, noisy, n_envs=3, progress=False, **options) as agent:
             agent.learn(40)
-            for process in actors()[:1]:
+            for process in processes("ray::Share")[:1]:
                 process.kill()
             (row,) = agent.iterate(80)
             outcomes.append((agent.state, row["return"], row["episodes"]))

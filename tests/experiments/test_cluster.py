@@ -2,8 +2,9 @@ import importlib.util
 import sys
 from pathlib import Path
 
-import isolated_ray
 import pytest
+
+import isolated_ray
 
 
 def test_on_a_cluster_of_two_nodes():

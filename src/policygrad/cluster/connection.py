@@ -72,6 +72,7 @@ class Connection:
         self._holds.discard(self)
         if was_ours and not any(other.is_open for other in self._holds):
             ray.shutdown()
+            _let_ray_print(True)
 
     def _require_same_versions(self) -> None:
         def versions(names: tuple[str, ...]) -> list[str]:  # nested, so that it runs without policygrad
@@ -123,14 +124,20 @@ def _join(address: str) -> None:
         )
     on_termination = signal.getsignal(signal.SIGTERM)
     try:
-        # Ray would print its own and its workers' messages among the results.
-        ray.init(address, log_to_driver=False, logging_level=logging.ERROR)
+        # Under `uv run`, Ray's hook would upload the whole working folder.
+        ray.init(address, log_to_driver=False, logging_level=logging.ERROR, _skip_env_hook=True)
     except (ConnectionError, RuntimeError) as error:
         ray.shutdown()
         raise UsageError(f"Cannot join the cluster at {address}. {error}") from None
     finally:
         if threading.current_thread() is threading.main_thread():
             signal.signal(signal.SIGTERM, on_termination or signal.SIG_DFL)
+    _let_ray_print(False)
+
+
+def _let_ray_print(allowed: bool) -> None:
+    """It reports a worker's death on standard output, among the results, and no public option stops that."""
+    ray._private.worker._worker_logs_enabled = allowed
 
 
 def _require_ray_at(address: str) -> None:
