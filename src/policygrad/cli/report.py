@@ -5,7 +5,7 @@ from policygrad.cli.parser import Parser
 
 
 def run(parser: Parser, arguments: Sequence[str]) -> None:
-    parser.add_argument("path", metavar="RUN|DIR", type=Path, help="A run, a checkpoint or a comparison.")
+    parser.add_argument("path", metavar="RUN|DIR", type=Path, help="A run, checkpoint, comparison or study.")
     parser.add_argument("--out", type=Path, metavar="F.html", help="Where to write. [report.html there]")
     flags = parser.parse(arguments)
 

@@ -9,6 +9,7 @@ from policygrad.experiments.report.comparison_page import comparison_page
 from policygrad.experiments.report.page import SIGNATURE, Page
 from policygrad.experiments.report.run import Run
 from policygrad.experiments.report.run_page import run_page
+from policygrad.experiments.report.tuning_page import is_study, tuning_page
 from policygrad.io import checkpoint
 from policygrad.io.atomic import replacing
 from policygrad.runs import CONFIG_NAME
@@ -17,7 +18,7 @@ FILE_NAME = "report.html"
 
 
 def report(path: str | os.PathLike[str], out: str | os.PathLike[str] | None = None) -> Path:
-    """Write the report on a run folder, a checkpoint or a comparison, and return its path.
+    """Write the report on a run folder, a checkpoint, a comparison or a study, and return its path.
 
     It goes to `out`, or else to `report.html` in the folder. It replaces an earlier report and nothing else.
     """
@@ -42,8 +43,10 @@ def report(path: str | os.PathLike[str], out: str | os.PathLike[str] | None = No
 def _page(path: Path) -> Page:
     if compare.is_comparison(path):
         return comparison_page(compare.read(path))
+    if is_study(path):
+        return tuning_page(path)
     if path.is_dir() and not (path / CONFIG_NAME).is_file():
-        raise UsageError(f"{path} holds no run and no comparison. Give the folder that was their --out.")
+        raise UsageError(f"{path} holds no run, comparison or study. Give the folder that was its --out.")
     return run_page(Run.read(path))
 
 

@@ -144,7 +144,7 @@ def _scores_chart(comparison: Comparison, summaries: list[Summary], key: str) ->
             traces.append(dots | interval | {"x": [low, high], "y": [row, row]})
     figure = drawing.figure(traces, "return", y=drawing.categories([it.variant for it in summaries]))
     figure["layout"] |= {"height": 70 + 40 * len(summaries), "hovermode": "closest"}
-    caption = "A dot is one run's final policy on fresh episodes. The bar is the interquartile mean, in its interval."
+    caption = "A dot is one run's final policy. The bar is the interquartile mean, within its interval."
     return Chart(key, "Every run's score", caption, figure)
 
 

@@ -17,6 +17,7 @@ from policygrad.experiments.report.words import listed, number
 
 LONG_EPISODE = 2000  # steps; twice the longest time limit that is common
 PATIENCE = 25  # rows in which some progress can be expected
+FEW_UPDATES = 5
 LOW_ENTROPY = 0.05  # of the most that discrete actions can have
 LOW_DEVIATION = 0.02  # of continuous actions, whose bounds are at -1 and 1
 POOR_FIT = 0.1
@@ -58,7 +59,7 @@ def no_episode_ends(run: Run) -> Finding | None:
         "Episodes have stopped ending" if episodes else "No episode ever ends",
         f"Each copy of the environment has run for {waited:,.0f} steps without an end, so "
         + ("the return shown is that of old episodes." if episodes else "there is no return to show.")
-        + " The policy learns only from the states where it has got stuck, and never again from the start.",
+        + " Nor does the policy get any more practice at starting.",
         best_of(
             Remedy("", "Give the environment a time limit, with max_episode_steps or Gymnasium's TimeLimit."),
             use(run, "n_envs", 1, "reaches an end sooner, if episodes really are this long")
@@ -77,7 +78,7 @@ def return_fell(run: Run) -> Finding | None:
     keep = use(run, "eval_every", int(every), "keeps the best policy in best.safetensors")
     return Finding(
         "The return collapsed" if run.course.collapsed else "The return is well below its best",
-        f"It reached {number(best.value)} near step {best.steps:,.0f}, and has fallen to {number(last.value)}.",
+        f"It reached {number(best.value)} near step {best.steps:,.0f}, and is now {number(last.value)}.",
         best_of(
             *remedies.smaller_steps(run),
             keep if math.isnan(run.number("eval_every")) else None,
@@ -92,7 +93,7 @@ def not_learning(run: Run) -> Finding | None:
     course, returns = run.course, run.known("return")
     if course is None or course.rose or course.collapsed or len(returns) < PATIENCE:
         return None
-    if not (np.ptp(returns) or run.known("return_error").any()):
+    if run.never_varies and not run.is_fine_tuning:
         return Finding(
             "Every episode earns the same",
             f"All have returned {number(returns[0])}. Unless that is the most there is, the policy has never "
@@ -111,7 +112,7 @@ def not_learning(run: Run) -> Finding | None:
     faster = [higher(run, name, "takes larger steps") for name in ("learning_rate", "target_kl")]
     longer = use(run, "steps", 5 * int(run.latest("steps")), "gives a hard task more time")
     tries = [*faster, longer] if kl < TINY_KL else [longer, *remedies.more_exploration(run)]
-    return Finding("The return has not risen", evidence, best_of(*tries), "return")
+    return Finding("The return has not risen", evidence, best_of(*tries), "return", not run.is_fine_tuning)
 
 
 def over_the_cost_limit(run: Run) -> Finding | None:
@@ -145,7 +146,8 @@ def entropy_collapsed(run: Run) -> Finding | None:
     evidence = f"It has been {number(entropy)} lately, {scale}. The policy no longer tries anything new. "
     since = run["steps"][(run["entropy"] < floor).argmax()]
     # Learning that is done at once has usually seized on the first thing that worked.
-    is_fault = run.falters or bool((run["entropy"][run["updates"].cumsum() <= 3] < floor).any())
+    at_once = (run["entropy"][run["updates"].cumsum() <= FEW_UPDATES] < floor).any()
+    is_fault = run.falters or bool(at_once and not run.is_fine_tuning)
     evidence += f"It was first that low at step {since:,.0f}."
     if not is_fault:
         evidence += f" That is fine if a return of {number(run.latest('return'))} is the best there is."
@@ -159,12 +161,13 @@ def updates_too_large(run: Run) -> Finding | None:
     limit = run.latest("kl_limit")
     large = kls > (threshold := float(np.fmin(LARGE_KL, 10 * limit)))
     # One wild update can do the damage, but a run that has got over it needs no advice.
-    if not (len(kls) >= FEWEST_ROWS and large[run.lately].mean() > 0.5 or run.falters and large.any()):
+    usual = len(kls) >= FEWEST_ROWS and large[run.lately].mean() > 0.5
+    if not (usual or (run.falters and large.any())):
         return None
     return Finding(
         "Updates are too large",
-        f"{large.sum():,} of {len(kls):,} logged updates moved the policy by a KL of over {number(threshold)}, "
-        f"and the largest by {number(kls.max())}. A rollout says little about policies beyond about 0.03.",
+        f"{large.sum():,} of {len(kls):,} logged updates had a KL over {number(threshold)}, and the largest "
+        f"had {number(kls.max())}. A rollout is a poor guide to policies so far from the one that played it.",
         best_of(*remedies.smaller_steps(run), higher(run, "cg_damping", "trusts the KL's model less", 0.1)),
         "kl",
     )
@@ -172,16 +175,16 @@ def updates_too_large(run: Run) -> Finding | None:
 
 def critic_explains_nothing(run: Run) -> Finding | None:
     fits = np.maximum(run.known("explained_variance"), -1)
-    if len(fits) < 2 * FEWEST_ROWS:
+    if len(fits) < 2 * FEWEST_ROWS or run.never_varies:
         return None
     never = span_means(fits, len(fits) // 3).max() < POOR_FIT
-    if not (never or run.falters and fits[run.lately].mean() < POOR_FIT):
+    if not (never or (run.falters and fits[run.lately].mean() < POOR_FIT)):
         return None
     return Finding(
         "The critic explains nothing",
-        f"Its explained variance {'has never stayed above' if never else 'is under'} {POOR_FIT}, and has been "
-        f"{number(np.median(fits[run.lately]))} lately. A perfect critic has 1 and a constant has 0, so the "
-        "advantages are as noisy as with no critic.",
+        f"Its explained variance has been {np.median(fits[run.lately]):z.2f} lately"
+        + (f", and has never stayed above {POOR_FIT}. " if never else ". ")
+        + "A perfect critic has 1 and a constant has 0, so the advantages are as noisy as with no critic.",
         best_of(
             higher(run, "critic_learning_rate", "fits the critic faster")
             if run.number("critic_learning_rate") <= run.defaults.get("critic_learning_rate", 0)
@@ -200,7 +203,7 @@ def line_search_fails(run: Run) -> Finding | None:
     updates = run["updates"][run.lately].sum()
     if not (len(run) >= FEWEST_ROWS and rejected >= max(updates / 3, 3)):
         return None
-    if run.course and not run.falters and run.recent("return_error") == 0:  # nothing is left to gain
+    if run.recent("return_error") == 0:  # where episodes earn the same, no step can be seen to help
         return None
     return Finding(
         "The line search keeps failing",
@@ -222,8 +225,8 @@ def actions_on_bounds(run: Run) -> Finding | None:
     noisy = "entropy" in run.columns
     return Finding(
         "Actions sit on their bounds",
-        f"Lately {share:.0%} of the actions' elements have been on a bound. Past it, all actions do the same, "
-        "so little pulls the policy back. That is fine only if the task is best done at full force.",
+        f"Lately {share:.0%} of the actions' elements have been on a bound. All actions past it do the "
+        "same, so little pulls the policy back. That is fine only if full force is best for the task.",
         best_of(
             remedies.first_deviation(run, wider=False),
             lower(run, "ent_coef", "stops paying for noise that is only clipped"),
@@ -238,12 +241,11 @@ def actions_on_bounds(run: Run) -> Finding | None:
 
 def still_rising(run: Run) -> Finding | None:
     rows = np.flatnonzero(np.isfinite(run["return"] + run["return_error"]))
-    if run.course is None or run.falters:
+    if run.course is None or run.falters or run.latest("steps") < run.number("steps"):
         return None
     before, after = (run.level(part) for part in np.array_split(rows, FEWEST_ROWS)[-3::2])
-    if not (
-        after.exceeds(before, 3) and after.value - before.value > (after.value - run.course.first.value) / 10
-    ):
+    tenth = (after.value - run.course.first.value) / 10
+    if not (after.exceeds(before, 3) and after.value - before.value > tenth):
         return None
     return Finding(
         "The return is still rising",

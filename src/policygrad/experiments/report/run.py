@@ -143,6 +143,17 @@ class Run:
         return Course(self.level(allowed[:1]), best, last, self.level(rows[self.lately]))
 
     @property
+    def is_fine_tuning(self) -> bool:
+        """Only a run that starts from a policy has its critic warm up by default."""
+        return self.number("critic_warmup") > 0
+
+    @property
     def falters(self) -> bool:
-        """Whether the return has failed to rise, or has collapsed."""
-        return self.course is not None and (self.course.collapsed or not self.course.rose)
+        """Whether the return has collapsed, or has failed to rise from that of an untrained policy."""
+        course = self.course
+        return course is not None and (course.collapsed or not (course.rose or self.is_fine_tuning))
+
+    @property
+    def never_varies(self) -> bool:
+        """Whether every episode has earned the same, which leaves nothing to learn or to explain."""
+        return len(np.unique(self.known("return"))) == 1 and not self.known("return_error").any()

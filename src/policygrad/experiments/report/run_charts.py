@@ -109,7 +109,7 @@ def learning_curve(run: Run, axis: str) -> Chart | None:
     if axis == "seconds":
         caption = "The same, by the seconds spent in training. They include compiling, and not evaluation."
         return Chart("return-by-time", "Return by time", caption, drawing.figure(traces, axis))
-    caption = "The mean of the last 20 or more episodes, within two standard errors. Another seed can differ by far more."
+    caption = "The mean of recent episodes, within two standard errors. Another seed can differ by far more."
     return Chart("return", "Return", caption, drawing.figure(traces, axis))
 
 
@@ -166,10 +166,10 @@ def improvement_chart(run: Run) -> Chart | None:
     traces += line("measured", steps, measured, mode="lines+markers")
     traces += line("predicted", steps, predicted, COLOURS[1], mode="lines+markers")
     caption = (
-        "What one update adds to an episode's return. Predicted is the surrogate's gain for a step, times the "
-        "steps in an episode. Measured is how the return then moved. The surrogate is scored on the rollout "
-        "that it was fitted to, and sees only as far ahead as gamma. So a prediction that stays up once the "
-        "return is flat is noise being fitted."
+        "What one update adds to an episode's return. Predicted is the surrogate's gain for a step, times "
+        "the steps in an episode. Measured is how the return then moved. The surrogate is scored on the "
+        "rollout that it was fitted to, and sees only as far ahead as gamma, so expect it to be higher. "
+        "What it still predicts once the return is flat is noise being fitted."
     )
     figure = drawing.figure(traces, "steps", y={"zeroline": True, "zerolinecolor": drawing.GREY})
     return Chart("improvement", "Predicted and measured improvement", caption, figure)

@@ -1,7 +1,6 @@
 """The page of one run."""
 
 import math
-from typing import Any
 
 import filelock
 import numpy as np
@@ -11,7 +10,7 @@ from policygrad.experiments.report.findings import PATIENCE, Finding, findings_o
 from policygrad.experiments.report.page import Fact, Page, Section, Table
 from policygrad.experiments.report.run import Run
 from policygrad.experiments.report.run_charts import sections_of
-from policygrad.experiments.report.words import duration, number
+from policygrad.experiments.report.words import duration, number, typed
 
 
 def run_page(run: Run) -> Page:
@@ -105,8 +104,8 @@ def _facts(run: Run) -> list[Fact]:
 
 
 def _settings(run: Run) -> list[Table]:
-    every = {name: _typed(value) for name, value in run.settings.items()}
-    defaults = {name: _typed(value) for name, value in run.defaults.items()}
+    every = {name: typed(value) for name, value in run.settings.items()}
+    defaults = {name: typed(value) for name, value in run.defaults.items()}
     changed = [
         (name, value, defaults[name]) for name, value in every.items() if defaults.get(name, value) != value
     ]
@@ -122,9 +121,3 @@ def _settings(run: Run) -> list[Table]:
         *tables,
         Table("Every setting", "", ("setting", "value"), list(every.items()), folded=bool(len(run))),
     ]
-
-
-def _typed(value: Any) -> str:
-    if isinstance(value, list | tuple):
-        return f"[{', '.join(map(str, value))}]"
-    return str(value).lower() if isinstance(value, bool) else str(value)

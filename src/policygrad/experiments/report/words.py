@@ -1,6 +1,7 @@
-"""Numbers as a reader wants them."""
+"""Values as a reader wants them."""
 
 import math
+from typing import Any
 
 
 def number(value: float) -> str:
@@ -18,3 +19,9 @@ def duration(seconds: float) -> str:
 
 def listed(names: list[str], word: str = "and") -> str:
     return f" {word} ".join(filter(None, [", ".join(names[:-1]), *names[-1:]]))
+
+
+def typed(value: Any) -> str:
+    if isinstance(value, list | tuple):
+        return f"[{', '.join(map(str, value))}]"
+    return str(value).lower() if isinstance(value, bool) else str(value)
