@@ -6,16 +6,6 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from exported import (
-    KINDS,
-    TORQUES,
-    VECTOR,
-    controller,
-    largest_gap,
-    open_session,
-    own_network,
-    scrambled_agent,
-)
 from gymnasium.spaces import Box, Dict, Discrete
 from hypothesis import given
 from hypothesis import strategies as st
@@ -30,6 +20,16 @@ from policygrad.exporting.graph import Graph
 from policygrad.exporting.operators import ELEMENTWISE
 from policygrad.exporting.tracing import translate
 
+from exported import (
+    KINDS,
+    TORQUES,
+    VECTOR,
+    controller,
+    largest_gap,
+    open_session,
+    own_network,
+    scrambled_agent,
+)
 from support import every_algorithm
 
 

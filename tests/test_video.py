@@ -6,13 +6,13 @@ import gymnasium
 import numpy as np
 import psutil
 import pytest
-from exported import scrambled_agent
 
 import policygrad as pg
 from policygrad.cli import main
 from policygrad.envs.source import open_source
 from policygrad.io.video_file import encoding
 
+from exported import scrambled_agent
 from support import run_python
 from toy_envs import Toy
 

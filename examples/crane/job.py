@@ -14,6 +14,7 @@ from pathlib import Path
 
 import gymnasium
 import numpy as np
+
 from simulator import SENSORS, controller
 
 ENV = "simulator:Crane-v0"

@@ -125,6 +125,7 @@ REWRITES: dict[str, Callable[..., Any]] = {
     **{name: _formula(function) for name, function in FORMULAS.items()},
     **dict.fromkeys(("pad", "rev", "split", "stack", "tile", "unstack"), moved),
     "atan2": atan2,
+    "call_hi_primitive": lambda primitive, *arrays, **parameters: primitive.to_lojax(*arrays, **parameters),
     "dynamic_slice": dynamic_slice,
     "gather": gather,
     "integer_pow": integer_pow,

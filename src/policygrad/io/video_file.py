@@ -46,6 +46,7 @@ class _Film:
         self._av, self._container, self._count = av, container, 0
         self._period = 1 / Fraction(rate).limit_denominator(1000)
         self._stream = container.add_stream(kind.codec, 1 / self._period, kind.options, pix_fmt=kind.pixels)
+        self._codec, self._needs_palette = self._stream.codec_context, kind.pixels == "pal8"
         self._palettes: Any = None
 
     def add(self, picture: Any) -> None:
@@ -57,13 +58,11 @@ class _Film:
         even = np.pad(picture[..., :3], [(0, height % 2), (0, width % 2), (0, 0)], "edge")  # as H.264 needs
         frame = self._av.VideoFrame.from_ndarray(even, "rgb24")
         if not self._count:
-            self._stream.width, self._stream.height = frame.width, frame.height
-        frame = frame.reformat(self._stream.width, self._stream.height)
+            self._codec.width, self._codec.height = frame.width, frame.height
+        frame = frame.reformat(self._codec.width, self._codec.height)
         frame.pts, frame.time_base = self._count, self._period
         self._count += 1
-        self._container.mux(
-            self._stream.encode(self._indexed(frame) if self._stream.pix_fmt == "pal8" else frame)
-        )
+        self._container.mux(self._stream.encode(self._indexed(frame) if self._needs_palette else frame))
 
     def _indexed(self, frame: Any) -> Any:
         """Each frame gets its own 256 colours. One palette for all would have to wait for the last."""
