@@ -100,7 +100,7 @@ class RestartingPool(AbstractPool):
     def _failures_of(self, order: Order) -> list[tuple[Job, Exception]]:
         for runner in self._runners.values():
             runner.send(order)
-        failures = []
+        failures: list[tuple[Job, Exception]] = []
         for job in self._jobs:
             try:
                 self._runners[job.columns].wait_for(order)
