@@ -1,4 +1,4 @@
-"""The six jobs on which libraries are compared at equal work."""
+"""The jobs on which libraries are compared at equal work."""
 
 from dataclasses import dataclass
 
@@ -14,6 +14,7 @@ class Workload:
     batch_size: int = 64
     width: int = 64
     activation: str = "tanh"
+    recurrent: bool = False
     chunk: int = 2048  # steps between two looks at the clock
 
 
@@ -39,5 +40,12 @@ WORKLOADS = {
         batch_size=256,
         activation="relu",
         chunk=25 * 4096,
+    ),
+    "Memory": Workload(
+        "ppo", "tasks:PositionsOnly-v0", ("contrib",), n_envs=16, n_steps=128, batch_size=256, recurrent=True
+    ),
+    "Masks": Workload("ppo", "Taxi-v4", ("contrib",), n_envs=16, n_steps=128, batch_size=256),
+    "Pong": Workload(
+        "ppo", "ALE/Pong-v5", ("sb3",), n_envs=8, n_steps=128, n_epochs=4, batch_size=256, chunk=1024
     ),
 }

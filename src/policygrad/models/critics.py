@@ -14,14 +14,25 @@ from policygrad.models.network import Network
 
 
 def state_values(
-    network: Network, head: Linear, inputs: Inputs, next_inputs: Inputs
+    network: Network, head: Linear, inputs: Inputs, next_inputs: Inputs, done: Array
 ) -> tuple[Array, Array, Array | None]:
     """V(s), V(s') and the memory after s, for inputs shaped [time, env]."""
     features, memory = network.features(inputs)
     if memory is not None:  # each s' is one step on from the memory after its s
         next_inputs = next_inputs._replace(start=jnp.zeros(memory.shape[:2], bool), memory=memory)
-        next_inputs = jax.tree.map(lambda array: array.reshape(1, -1, *array.shape[2:]), next_inputs)
-    next_features = network.features(next_inputs)[0].reshape(features.shape)
+
+    def one_step(inputs: Inputs) -> Array:
+        return network.features(jax.tree.map(lambda array: array[None], inputs))[0][0]
+
+    def row(differs: Array, inputs: Inputs, shifted: Array) -> Array:
+        return jax.lax.cond(differs, one_step, lambda _: shifted, inputs)
+
+    if inputs.images:  # a CNN is dear, and s' is the next row's s unless an episode has ended
+        rows = done.any(1).at[-1].set(True), next_inputs, jnp.roll(features, -1, 0)
+        next_features = jax.lax.map(lambda arguments: row(*arguments), rows)
+    else:
+        flat = jax.tree.map(lambda array: array.reshape(done.size, *array.shape[2:]), next_inputs)
+        next_features = one_step(flat).reshape(features.shape)
     return head(features)[..., 0], head(next_features)[..., 0], memory
 
 

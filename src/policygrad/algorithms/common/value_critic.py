@@ -64,7 +64,8 @@ class ValueCritic(NamedTuple):
             memory = None if self.memory is None else self.memory[None]
         assert head is not None
         inputs = policy.inputs(batch.observation, batch.episode_start, memory)
-        now, following, after = state_values(network, head, inputs, policy.inputs(batch.next_observation))
+        next_inputs = policy.inputs(batch.next_observation)
+        now, following, after = state_values(network, head, inputs, next_inputs, batch.done)
         last_memory = None
         if self.memory is not None and after is not None:
             inputs, last_memory = (
