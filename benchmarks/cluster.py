@@ -68,7 +68,7 @@ def collecting(address, workers):
     print(
         f"| {workers} | {seconds:.2f} | {batch.mask.size / seconds:.0f} | {calls / workers:g} "
         f"| {1e3 * trip:.1f} | {workers * size(policy.leaves) / 1e3:.0f} | {size((batch, tally)) / 1e3:.0f} "
-        f"| {(sent - chatter * seconds / idle_seconds) / 1e3:.0f} |",
+        f"| {sent / 1e3:.0f} | {chatter / idle_seconds / 1e3:.0f} |",
         flush=True,
     )
     return batch, seconds
@@ -94,7 +94,7 @@ def main():
         print(
             "| Actors | Seconds a rollout | Steps a second | Round trips an actor | ms a round trip ", end=""
         )
-        print("| kB of weights | kB of batch | kB on the network |\n" + "|---" * 8 + "|")
+        print("| kB of weights | kB of batch | kB on the network | kB/s when idle |\n" + "|---" * 9 + "|")
         (one, slow), (eight, quick) = (collecting(nodes.address, workers) for workers in (1, 8))
         same = jax.tree.all(jax.tree.map(np.array_equal, one, eight))
         print(f"\n8 actors collect {slow / quick:.2f}x faster than one. Identical batches: {same}.\n")
