@@ -54,9 +54,8 @@ def speed(seeds, steps, folder):
         process.kill()
     resumed = timed(arguments, folder / "killed", folder / "cache")[0]
     print("| Runs | Seconds | CPU seconds | Killed after | Same table when resumed |\n|---|---|---|---|---|")
-    print(
-        f"| {len(whole['runs'])} | {seconds:.0f} | {cpu:.0f} | {done} | {figures(resumed) == figures(whole)} |"
-    )
+    same = figures(resumed) == figures(whole)
+    print(f"| {len(whole['runs'])} | {seconds:.0f} | {cpu:.0f} | {done} | {same} |")
     print("\n| Environment | Algorithm | Mean | Interquartile mean | Seconds a run |\n|---|---|---|---|---|")
     for row in whole["summaries"]:
         mean, iqm = ("{value:.0f} [{low:.0f}, {high:.0f}]".format(**row[name]) for name in ("mean", "iqm"))

@@ -15,7 +15,7 @@ SHAPES = {
 
 
 def coverage(draw, experiments, runs=10, resamples=statistics.RESAMPLES):
-    """Of the mean, the interquartile mean, and the chance of beating a rival that is half a deviation worse."""
+    """Of the mean, the interquartile mean, and the chance of beating a rival half a deviation worse."""
     random = np.random.default_rng(0)
     population = np.sort(draw(random, 400_000))
     gap = population.std() / 2

@@ -14,7 +14,7 @@ from policygrad.cli import main
 from policygrad.envs.classic import CartPole
 from policygrad.experiments.compare import read
 from policygrad.experiments.compare.folder import locked
-from policygrad.experiments.entrants import variants_of
+from policygrad.experiments.entrants import Task, variants_of
 from policygrad.experiments.fingerprint import fingerprint
 
 import toy_envs
@@ -104,6 +104,22 @@ def test_an_environment_that_reads_a_changed_file_is_noticed(tmp_path):
         compare(tmp_path, envs=env, seeds=1, steps=64)
 
 
+class Tweaked(CartPole):
+    def step(self, state, action, key):
+        state, observation, _, *rest = super().step(state, action, key)
+        return state, observation, toy_envs.SLOW_REWARD, *rest
+
+
+@pytest.mark.parametrize("env", [toy_envs.slow, Tweaked()], ids=["gymnasium", "jax"])
+def test_a_module_that_a_script_has_changed_is_noticed_where_it_is_imported_afresh(env, monkeypatch):
+    with monkeypatch.context() as script:
+        script.setattr(toy_envs, "SLOW_REWARD", 2.0)
+        task = Task.of(env)
+        task.require_unchanged()
+    with pytest.raises(pg.UsageError, match="differently in another process"):
+        task.require_unchanged()
+
+
 def test_a_fingerprint_follows_what_code_does_and_not_where_it_stands():
     def of(source):
         namespace = {"__name__": "__main__", "np": np, "functools": functools}
@@ -156,6 +172,7 @@ def test_vmapped_seeds_learn_as_they_would_alone_whichever_were_missing(tmp_path
     for one, other in zip(alone.runs, together.runs, strict=True):
         if one.error is None:
             assert (one.steps, one.curve["return"].tolist()) == (other.steps, other.curve["return"].tolist())
+            assert one.curve.keys() - {"collect_share"} == other.curve.keys()
             for weights in zip(*(arrays(pg.load(it.folder).policy) for it in (one, other)), strict=True):
                 np.testing.assert_allclose(*weights, atol=1e-3)
     lost = next(it.folder for it in together.runs[1:] if it.error is None)
@@ -176,7 +193,7 @@ def reward(env, action):
         time.sleep(1)
     return float((env.observation[0] > 0) == action)
 
-gymnasium.register("Own-v0", lambda: toy_envs.Toy(observe=lambda env: env.np_random.normal(size=1), reward=reward))
+gymnasium.register("Own-v0", lambda: toy_envs.Toy(observe=toy_envs.noisy().observe, reward=reward))
 pg.compare({{"a2c": small("a2c")}}, "Own-v0", "out", seeds=4, processes=1, **{BUDGET | {"steps": 64}})
 """
 

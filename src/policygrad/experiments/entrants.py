@@ -4,14 +4,19 @@ import contextlib
 import dataclasses
 import json
 import os
+import zlib
 from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import gymnasium
+import jax
+import numpy as np
 
+from policygrad import runtime
 from policygrad.algorithms import ALGORITHMS, algorithm_named, name_of
 from policygrad.algorithms.common.base import Algorithm, Plan
+from policygrad.envs.jax_env import JaxEnv
 from policygrad.envs.masks import add_mask, offers_mask
 from policygrad.envs.probe import probe
 from policygrad.envs.source import Compiled, Copies, EnvLike, Source, open_source
@@ -68,7 +73,7 @@ class Task:
             # An id that a script registered is unknown in another process.
             portable = source.make if isinstance(source, Copies) else env
             code = fingerprint([portable, type(inner), source.spaces.to_dict()])
-            checksums = {_first_steps(source), _first_steps(source)}
+            checksums = {_first_steps(source) for _ in range(2 if isinstance(source, Copies) else 1)}
         known = source.spaces, source.n_envs, source.time_limit, isinstance(source, Compiled)
         return cls(
             portable, source.name, name, *known, code, checksums.pop() if len(checksums) == 1 else None
@@ -98,7 +103,26 @@ def _first_steps(source: Source) -> int | None:
             if offers_mask(source):
                 add_mask(source)
             return probe(source.env, source.spaces, PROBE_STEPS).checksum
+        if isinstance(source, Compiled) and source.name is None:  # those with an id are not the user's
+            return _first_compiled_steps(source.env, source.spaces)
     return None
+
+
+def _first_compiled_steps(env: JaxEnv, spaces: Spaces) -> int:
+    def play(bits: Any, action: Any) -> Any:
+        reset_key, key = jax.random.split(runtime.as_key(bits))
+        legal = spaces.action.join([part[0] for part in spaces.decode(action, squash=False)])
+
+        def step(state: Any, key: Any) -> tuple[Any, Any]:
+            state, *seen, _ = env.step(state, legal, key)
+            return state, seen
+
+        return jax.lax.scan(step, env.reset(reset_key)[0], jax.random.split(key, PROBE_STEPS))[1]
+
+    start = runtime.key_data(0), np.zeros((1, spaces.action_size), "float32")
+    seen = jax.tree.leaves(jax.jit(play)(*jax.device_put(start, runtime.cpu())))
+    # Coarsely, since a cluster's processors may round differently.
+    return zlib.crc32(b"".join(np.asarray(array.astype("bfloat16")).tobytes() for array in seen))
 
 
 def tasks_of(envs: EnvLike | Iterable[EnvLike] | Mapping[str, EnvLike]) -> dict[str, Task]:

@@ -25,6 +25,12 @@ Rows = list[dict[str, float]]
 _unpickled_once = functools.lru_cache(PROGRAMS_KEPT)(cloudpickle.loads)
 
 
+@functools.lru_cache(PROGRAMS_KEPT)
+def _require_unchanged(task: bytes) -> None:
+    """Once in each process, since it may compile."""
+    cloudpickle.loads(task).require_unchanged()
+
+
 class Finished(NamedTuple):
     score: float
     capped: int
@@ -43,6 +49,7 @@ class Training:
 
     def __init__(self, variant: Variant, task: Task, settings: ExperimentSettings) -> None:
         self._pickled_variant, self._task, self._settings = pickled(variant), task, settings
+        self._pickled_task = pickled(task)
 
     @property
     def _variant(self) -> Variant:
@@ -50,7 +57,7 @@ class Training:
 
     def alone(self, seed: int, give_up: Callable[[dict[str, float]], bool] | None = None) -> Finished | None:
         """What `train` would do with this seed. None if `give_up(metrics)` ends it early."""
-        self._task.require_unchanged()
+        _require_unchanged(self._pickled_task)
         (algorithm, n_envs), rows = self._variant, []
         device = self._settings.device
         with Agent(algorithm, self._task.env, seed, n_envs=n_envs, workers=0, device=device) as agent:
@@ -64,11 +71,9 @@ class Training:
         """Each seed's result or error. Several are vmapped."""
         if len(seeds) == 1:
             return {seeds[0]: self.alone(seeds[0])}
-        algorithm, plan, source = (
-            self._variant.algorithm,
-            self._task.plan(self._variant),
-            open_source(self._task.env),
-        )
+        algorithm, plan = self._variant.algorithm, self._task.plan(self._variant)
+        source = open_source(self._task.env)
+        _require_unchanged(self._pickled_task)
         in_all = plan._replace(n_envs=plan.n_envs * len(seeds))
         device = learning_device(self._settings.device, algorithm, source, in_all)
         results: dict[int, Finished | str | None] = {}
@@ -81,8 +86,17 @@ class Training:
 
     def _scored(self, policy: AbstractPolicy, seed: int, rows: Rows) -> Finished:
         algorithm, last = self._variant.algorithm, rows[-1]
-        about = name_of(algorithm), algorithm.to_dict(), policy.spaces.to_dict(), self._task.env_id, seed, 1
-        header = Header(*about, int(last["steps"]), int(last["episodes"]), last["seconds"])
+        header = Header(
+            algorithm=name_of(algorithm),
+            settings=algorithm.to_dict(),
+            spaces=policy.spaces.to_dict(),
+            env=self._task.env_id,
+            seed=seed,
+            n_envs=self._task.plan(self._variant).n_envs,
+            steps=int(last["steps"]),
+            episodes=int(last["episodes"]),
+            seconds=last["seconds"],
+        )
         saved = Checkpoint(header, name_arrays("learned.state.policy", policy))
         result = evaluate(load(saved, algorithm=algorithm), self._task.env, self._settings.episodes, seed)
         return Finished(result.mean, result.capped, rows, saved)

@@ -19,10 +19,11 @@ from policygrad.envs.spaces import Spaces
 from policygrad.errors import UsageError
 from policygrad.models.policy import AbstractPolicy
 from policygrad.training.acting import PROGRAMS_KEPT
-from policygrad.training.compiled_collector import Rollout, Snapshot
+from policygrad.training.compiled_collector import Rollout
 from policygrad.training.episodes import Episodes, Tally
 from policygrad.training.faults import NO_FAULT, first_fault, raise_fault
 from policygrad.training.learner import Learned, Programs, unpack
+from policygrad.training.snapshot import Snapshot
 from policygrad.training.trainer import ITERATION_STEPS, Counts, initialiser
 
 
@@ -57,11 +58,15 @@ class Lane:
             return
         counts.episodes += len(self._episodes.add(Tally.join(self._tallies)))
         speed = (counts.steps - self._steps_at_row) / (seconds - counts.seconds)
+        pace = {"updates": len(self._tallies), "steps_per_second": speed, "pause_seconds": 0.0}
         counts.seconds, self._steps_at_row, self._tallies = seconds, counts.steps, []
         recent = self._episodes.recent
         means = recent.mean(0).tolist() if len(recent) else [math.nan] * 3
         episodes = dict(zip(["return", "length", *["cost"] * self._plan.costs], means, strict=False))
-        self.rows.append(dataclasses.asdict(counts) | episodes | metrics | {"steps_per_second": speed})
+        episodes["return_error"] = (
+            recent[:, 0].std(ddof=1) / len(recent) ** 0.5 if len(recent) > 1 else math.nan
+        )
+        self.rows.append(dataclasses.asdict(counts) | episodes | metrics | pace)
 
 
 def state_shapes(algorithm: Algorithm, spaces: Spaces, plan: Plan) -> Learned:

@@ -157,7 +157,7 @@ class Comparison:
             f"Return after {self.steps:,} steps, on {self.episodes} fresh episodes a run. "
             f"Brackets are {statistics.CONFIDENCE:.0%} intervals over runs."
         )
-        parts = [heading, *map(self._table_of, self.envs), self._table_of_improvements()]
+        parts = [heading, *map(self._table_of, self.envs), _aligned(self.chances)]
         return "\n\n".join(filter(None, [*parts, self._list_of_failures(), "\n".join(self.notes)]))
 
     def _table_of(self, env: str) -> str:
@@ -171,22 +171,29 @@ class Comparison:
                 )
         return _aligned(rows)
 
-    def _table_of_improvements(self) -> str:
+    @property
+    def chances(self) -> list[list[str]]:
+        """The improvements as a table of text, with its header. Empty if there are none."""
         cells: dict[str, dict[str | None, str]] = {}
         for first, second, env, probability in self.improvements:
             cells.setdefault(f"{first} beats {second}", {})[env] = shown(probability, 2)
         columns = [*self.envs, *[None] * (len(self.envs) > 1)]
         rows = [[pair, *(row.get(env, "-") for env in columns)] for pair, row in cells.items()]
-        return _aligned([["Probability that", *(env or "average" for env in columns)], *rows]) if rows else ""
+        return [["Probability that", *(env or "average" for env in columns)], *rows] if rows else []
 
-    def _list_of_failures(self) -> str:
+    @property
+    def alike_failures(self) -> dict[tuple[str, str, str], list[Run]]:
+        """By variant, environment and the error's last line."""
         alike: dict[tuple[str, str, str], list[Run]] = {}
         for run in self.failures:
             alike.setdefault((run.variant, run.env, last_line(run.error or "")), []).append(run)
+        return alike
+
+    def _list_of_failures(self) -> str:
         return "\n".join(
             f"Failed: {variant} on {env}, seed {', '.join(str(run.seed) for run in runs)}: {error}\n"
             f"  The whole error is in {runs[0].folder}"
-            for (variant, env, error), runs in alike.items()
+            for (variant, env, error), runs in self.alike_failures.items()
         )
 
 
@@ -195,7 +202,8 @@ def _summarise(variant: str, env: str, runs: list[Run]) -> Summary:
     scores, failed = np.array([run.score for run in finished]), sum(run.error is not None for run in runs)
     counted = variant, env, scores, failed, len(runs) - len(finished) - failed
     if not finished:
-        return Summary(*counted, *[Estimate(math.nan, math.nan, math.nan)] * 2, math.nan)
+        unknown = Estimate(math.nan, math.nan, math.nan)
+        return Summary(*counted, unknown, unknown, math.nan)
     seconds = float(np.median([run.seconds for run in finished]))
     return Summary(*counted, statistics.mean(scores), statistics.interquartile_mean(scores), seconds)
 

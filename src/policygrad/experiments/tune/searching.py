@@ -95,18 +95,27 @@ def tune(
     return tuning
 
 
+def read(folder: str | os.PathLike[str]) -> list[Trial]:
+    """The trials that have ended in a study's folder."""
+    trials = (stored.read_json(path, Trial) for path in Path(folder).expanduser().glob("trials/*.json"))
+    return sorted(trials, key=lambda trial: trial.number)
+
+
+def _trial_path(folder: Path, trial: Trial) -> Path:
+    return folder / "trials" / f"{trial.number}.json"
+
+
 def _resume(folder: Path, record: Record) -> list[Trial]:
     """The trials that have ended. If all failed there is nothing to keep, and the study begins again."""
-    paths, trials = sorted((folder / "trials").glob("*.json")), []
     if (folder / stored.STUDY_NAME).exists():
         was = stored.read_json(folder / stored.STUDY_NAME, Record)
-        trials = [stored.read_json(path, Trial) for path in paths]
+        trials = read(folder)
         if any(trial.state != "failed" for trial in trials):
             for part in "budget", "algorithm", "environment":
                 stored.require_same(folder, f"the {part}", getattr(was, part), getattr(record, part))
             return trials
-        for path in paths:
-            path.unlink()
+        for trial in trials:
+            _trial_path(folder, trial).unlink()
     else:
         stored.require_unused(folder, "trials", "check", CONFIG_NAME)
     stored.write_json(folder / stored.STUDY_NAME, record)
@@ -136,7 +145,7 @@ def _search(
         start_one()
     for begun, trial, error in jobs:
         trial = trials[begun.number] = trial or dataclasses.replace(begun, error=error)
-        stored.write_json(folder / "trials" / f"{trial.number}.json", trial)
+        stored.write_json(_trial_path(folder, trial), trial)
         study.tell(trial)
         if progress:
             print(f"{len(trials)}/{options.trials} {trial}", file=sys.stderr, flush=True)

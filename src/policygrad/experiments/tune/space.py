@@ -1,6 +1,5 @@
 """What is searched: for each setting, a ladder of values in ascending order that holds its default."""
 
-import dataclasses
 from collections.abc import Mapping
 from typing import Any
 
@@ -28,7 +27,7 @@ SEARCHED = {
     "mpo": (*_REPLAY, "mean_kl", "discrete_kl"),
 }
 ANY_ALGORITHM = "learning_rate", "critic_learning_rate", "gamma"
-LADDERS = {
+LADDERS: dict[str, list[float]] = {
     "gamma": [0.9, 0.95, 0.98, 0.99, 0.995, 0.999],
     "gae_lambda": [0.8, 0.9, 0.95, 0.98, 1.0],
     "clip_range": [0.1, 0.2, 0.3, 0.4],
@@ -54,7 +53,7 @@ def search_space(algorithm: Algorithm, plan: Plan, steps: int, given: Mapping[st
         values = values.tolist() if hasattr(values, "tolist") else values
         if not isinstance(values, list | tuple | range) or not values or any(map(callable, values)):
             raise UsageError(f"The space gives {name} as {values!r}. Give a list of plain values to try.")
-        tried = (dataclasses.replace(algorithm, **{name: value}) for value in values)
+        tried = (algorithm.from_dict(vars(algorithm) | {name: value}) for value in values)
         space[name] = list(dict.fromkeys(getattr(each, name) for each in tried))
     # A ladder of one rung that is the present value only holds its setting still.
     space = {name: rungs for name, rungs in space.items() if rungs != [getattr(algorithm, name)]}
@@ -68,7 +67,9 @@ def _ladder(name: str, default: Any, plan: Plan, steps: int) -> list[Any]:
         return sorted({default, *LADDERS[name]})
     if isinstance(default, float):
         return [default if factor == 1 else float(f"{default * factor:.2g}") for factor in RATE_FACTORS]
-    size = default or {"n_steps": plan.n_steps, "n_episodes": plan.episodes, "batch_size": BATCH_SIZE}[name]
+    size = (
+        default or {"n_steps": plan.n_steps, "n_episodes": plan.episodes or 0, "batch_size": BATCH_SIZE}[name]
+    )
     most = max(steps / (FEWEST_UPDATES * plan.n_steps * plan.n_envs), 1) if name == "n_steps" else 4
     factors = [factor for factor in SIZE_FACTORS if factor == 1 or (factor <= most and size * factor >= 2)]
     return [default if factor == 1 else round(size * factor) for factor in factors]
