@@ -36,10 +36,11 @@ FAULTY = [
     (pg.TRPO(target_kl=2, cg_damping=0, line_search_max_iter=1), CART_POLE, 60_000),
     (pg.PPO(log_std_init=2), PENDULUM, 60_000),
     (pg.CPO(cost_limit=-1), CIRCLE, 40_000),
-    (pg.PPO(), "MountainCar-v0", 60_000),
+    (pg.PPO(), "BriefMountainCar-v0", 60_000),
     (pg.PPO(), "EndlessPendulum-v0", 40_000),
 ]
 gymnasium.register("EndlessPendulum-v0", gymnasium.spec("Pendulum-v1").entry_point)
+gymnasium.register("BriefMountainCar-v0", gymnasium.spec("MountainCar-v0").entry_point, max_episode_steps=50)
 
 
 def faults(run, rows):
@@ -48,7 +49,7 @@ def faults(run, rows):
 
 
 def judge(algorithm, env, steps, folder):
-    pg.train(algorithm, env, folder, steps=steps, progress=False)
+    pg.train(algorithm, env, folder, steps=steps, workers=0, progress=False)
     pg.report(folder)
     run = Run.read(folder)
     defaults = type(algorithm)().to_dict()

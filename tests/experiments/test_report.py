@@ -159,7 +159,7 @@ def test_a_healthy_run_has_no_fault_at_any_point(trained, name, solved):
         ("endless", "No episode ever ends", "--n-envs 1"),
         ("unrewarded", "Every episode earns the same", "--init RUN"),
         ("hasty", "The line search keeps failing", "--line-search-max-iter 10"),
-        ("lottery", "The return has not risen", "--steps 130560"),
+        ("lottery", "The return has not risen", "--steps 1.3e5"),
         ("lottery", "The critic explains nothing", "--critic-learning-rate 0.003"),
         ("over-limit", "The cost is over its limit", "--cost-limit 10"),
         ("saturated", "Actions sit on their bounds", "--squash"),
@@ -369,7 +369,7 @@ def test_a_comparison_shows_intervals_failures_and_faults(tmp_path):
     for expected in (
         "On Task-v0, good has the highest interquartile mean, 107.",
         "do not show that good is better than bad",
-        "With seed 4: KeyError: 'speed'",
+        "Seed 4: KeyError: 'speed'",
         "bad on Task-v0: the return has not risen in 4 of 4 runs",
         "Too few runs (4)",
         "1 of 6 runs are not done",
@@ -427,4 +427,4 @@ def test_a_comparison_is_drawn_in_a_browser_and_markup_stays_text(tmp_path):
     folder = comparison(tmp_path / "comparison", [MARKUP, LINK], LINK, MARKUP)
     page = in_a_browser(pg.report(folder), tmp_path / "profile")
     assert page.drawn.count(MARKUP) == page.drawn.count(LINK) == 3  # two legends and an axis
-    assert f"With seed 4: {MARKUP}" in page.text
+    assert f"Seed 4: {MARKUP}" in page.text

@@ -33,7 +33,7 @@ def comparison_page(comparison: Comparison) -> Page:
         sections.append(_section(comparison, env, f"env-{index}", curves))
     total, failed = len(comparison.runs), len(comparison.failures)
     waiting = total - len(finished) - failed
-    notes = [Finding("Before you trust the figures", " ".join(comparison.notes), [], None, is_fault=False)]
+    notes = [Finding("Before you trust the figures", "\n".join(comparison.notes), [], None, is_fault=False)]
     return Page(
         title=comparison.folder.name,
         subtitle=f"{listed(comparison.variants)} on {listed(comparison.envs)}",
@@ -57,7 +57,7 @@ def _colour(comparison: Comparison, variant: str) -> str:
 def _summaries(comparison: Comparison, env: str) -> list[Summary]:
     """Those with a score, the best first."""
     scored = [it for it in comparison.summaries.values() if it.env == env and len(it.scores)]
-    return sorted(scored, key=lambda summary: -summary.iqm.value)
+    return sorted(scored, key=lambda summary: (-summary.iqm.value, -summary.mean.value))
 
 
 def _verdict(comparison: Comparison, env: str) -> str:
@@ -71,17 +71,15 @@ def _verdict(comparison: Comparison, env: str) -> str:
     beaten = [variant for variant, chance in chances.items() if chance.low > 0.5]
     if beaten:
         verdict += f" A run of {leader.variant} usually beats one of {listed(beaten)}."
-    if unclear := [variant for variant in chances if variant not in beaten]:
+    if unclear := [variant for variant in chances if variant not in beaten + level]:
         verdict += f" These runs do not show that {leader.variant} is better than {listed(unclear, 'or')}."
     return verdict
 
 
 def _failures(comparison: Comparison) -> Iterator[Finding]:
-    seeds: dict[tuple[str, str, str], list[str]] = {}
-    for run in comparison.failures:
-        seeds.setdefault((run.variant, run.env, last_line(run.error or "")), []).append(str(run.seed))
-    for (variant, env, error), failed in seeds.items():
-        yield Finding(f"{variant} failed on {env}", f"With seed {listed(failed)}: {error}", [], None)
+    for (variant, env, error), runs in comparison.alike_failures.items():
+        seeds = ", ".join(str(run.seed) for run in runs)
+        yield Finding(f"{variant} failed on {env}", f"Seed {seeds}: {error}", [], None)
 
 
 def _faults(cell: str, runs: dict[int, Run]) -> Iterator[Finding]:
@@ -98,7 +96,9 @@ def _faults(cell: str, runs: dict[int, Run]) -> Iterator[Finding]:
 
 def _curve(variant: str, runs: list[Run], axis: str, colour: str) -> list[Trace]:
     """Before its first row and after its last, a run counts with the return that it had there."""
-    curves = [curve for run in runs if len((curve := drawing.finite(run[axis], run["return"]))[0])]
+    along = [run.working_seconds.cumsum() if axis == "seconds" else run[axis] for run in runs]
+    curves = [drawing.finite(x, run["return"]) for x, run in zip(along, runs, strict=True)]
+    curves = [curve for curve in curves if len(curve[0])]
     if not curves:
         return []
     grid = np.linspace(min(x[0] for x, _ in curves), max(x[-1] for x, _ in curves), CURVE_POINTS)
@@ -111,7 +111,7 @@ def _section(comparison: Comparison, env: str, key: str, curves: dict[str, list[
     summaries = _summaries(comparison, env)
     captions = {
         "steps": f"The interquartile mean of the training return, with {INTERVALS}.",
-        "seconds": "The same, by each run's seconds of training. A finished run keeps its last return.",
+        "seconds": "By seconds of training, without compiling. A finished run keeps its last return.",
     }
     charts = [
         Chart(f"{key}-{axis}", f"Return by {axis}", captions[axis], drawing.figure(traces, axis, legend=True))
@@ -149,15 +149,9 @@ def _scores_chart(comparison: Comparison, summaries: list[Summary], key: str) ->
 
 
 def _chances(comparison: Comparison) -> list[Table]:
-    cells: dict[str, dict[str | None, str]] = {}
-    for first, second, env, probability in comparison.improvements:
-        cells.setdefault(f"{first} beats {second}", {})[env] = shown(probability, 2)
-    columns = [*comparison.envs, *[None] * (len(comparison.envs) > 1)]
-    rows = [[pair, *(row.get(env, "-") for env in columns)] for pair, row in cells.items()]
-    caption = (
-        "That a run of one outscores a run of the other. Where the interval holds 0.5, either may be better."
-    )
-    return [Table("Probability", caption, ["", *(env or "average" for env in columns)], rows)] if rows else []
+    caption = "A run of one against a run of the other. Where the interval holds 0.5, either may be better."
+    rows = comparison.chances
+    return [Table("Which is better", caption, rows[0], rows[1:])] if rows else []
 
 
 def _every_run(comparison: Comparison) -> Section:

@@ -99,7 +99,7 @@ def band(
 
 def bars(names: Sequence[str], values: Sequence[float], texts: Sequence[str]) -> dict[str, Any]:
     """A figure of horizontal bars."""
-    trace = {"type": "bar", "orientation": "h", "x": list(values), "y": list(range(len(names)))}
+    trace: Trace = {"type": "bar", "orientation": "h", "x": list(values), "y": list(range(len(names)))}
     trace |= {"text": list(texts), "textposition": "outside", "cliponaxis": False, "hoverinfo": "skip"}
     trace |= {"marker": {"color": COLOURS[0]}, "width": 0.6}
     return figure([trace], "seconds", x={"range": [0, 1.4 * max(values)]}, y=categories(names))

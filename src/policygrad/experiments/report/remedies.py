@@ -19,7 +19,8 @@ def use(run: Run, name: str, value: float | bool, why: str) -> Remedy | None:
     if name not in run.settings or run.settings[name] == value:
         return None
     flag = f"--{name.replace('_', '-')}"
-    typed = "" if value is True else f" {value}" if isinstance(value, int) else f" {value:.2g}"
+    exact = isinstance(value, int) and value < 10_000
+    typed = "" if value is True else f" {value}" if exact else f" {value:.2g}".replace("e+0", "e")
     return Remedy(flag + typed, why, value == run.defaults.get(name))
 
 

@@ -124,6 +124,20 @@ class Run:
             return {}
         return RunSettings().to_dict() | algorithm_named(self.algorithm)().to_dict()
 
+    @functools.cached_property
+    def starts(self) -> np.ndarray:
+        """Which rows are the first of a process, and so include compiling. They follow no pause."""
+        resumed = np.isnan(self["pause_seconds"]) & ("pause_seconds" in self.columns)
+        return resumed | (np.arange(len(self)) == 0)
+
+    @property
+    def working_seconds(self) -> np.ndarray:
+        """Each row's seconds without compiling: a first row counts as no slower than the median."""
+        seconds, steps = (np.diff(self[name], prepend=0) for name in ("seconds", "steps"))
+        later = ~self.starts & (steps > 0)
+        usual = steps * np.median(seconds[later] / steps[later]) if later.any() else seconds
+        return np.where(self.starts, np.minimum(seconds, usual), seconds)
+
     def level(self, rows: np.ndarray) -> Level:
         return Level(*(float(self[name][rows].mean()) for name in ("return", "return_error", "steps")))
 

@@ -135,7 +135,7 @@ def _scale_for(values: np.ndarray) -> dict[str, Any]:
     """Logarithmic, where a few large values would flatten the rest."""
     positive = values[values > 0]
     if len(positive) and positive.max() > 30 * np.median(positive):
-        return {"type": "log", "minexponent": 3}
+        return {"type": "log", "tickformat": "~g", "nticks": 6}
     return {"rangemode": "tozero"}
 
 
@@ -166,10 +166,10 @@ def improvement_chart(run: Run) -> Chart | None:
     traces += line("measured", steps, measured, mode="lines+markers")
     traces += line("predicted", steps, predicted, COLOURS[1], mode="lines+markers")
     caption = (
-        "What one update adds to an episode's return. Predicted is the surrogate's gain for a step, times "
-        "the steps in an episode. Measured is how the return then moved. The surrogate is scored on the "
-        "rollout that it was fitted to, and sees only as far ahead as gamma, so expect it to be higher. "
-        "What it still predicts once the return is flat is noise being fitted."
+        f"What one update adds to an episode's return: on average {number(predicted.mean())} predicted, and "
+        f"{number(measured.mean())} measured. Predicted is the surrogate's gain for a step, times the steps "
+        "in an episode. Measured is how the return then moved. The surrogate misses gains beyond gamma's "
+        "horizon, and counts noise that the update fitted as gain. On a plateau, that noise is all of it."
     )
     figure = drawing.figure(traces, "steps", y={"zeroline": True, "zerolinecolor": drawing.GREY})
     return Chart("improvement", "Predicted and measured improvement", caption, figure)
@@ -194,16 +194,13 @@ def fit_chart(run: Run) -> Chart | None:
 
 
 def time_spent(run: Run) -> dict[str, float]:
-    """Seconds, by what they went on. A start's cost is by how much its first iteration was slower."""
-    seconds, paces, shares = np.diff(run["seconds"], prepend=0), run["steps_per_second"], run["collect_share"]
-    is_start = np.isnan(run["pause_seconds"])
-    if is_start.all() or not (np.isfinite(seconds).all() and (paces > 0).all()):
+    """Seconds, by what they went on."""
+    working, shares = run.working_seconds, run["collect_share"]
+    if run.starts.all() or not (np.isfinite(working).all() and "steps_per_second" in run.columns):
         return {}
-    usual = np.diff(run["steps"], prepend=0) / np.median(paces[~is_start])
-    working = np.where(is_start, np.minimum(seconds, usual), seconds)
-    spent = {"compiling": (seconds - working).sum()}
+    spent = {"compiling": max(run.latest("seconds") - working.sum(), 0)}
     if np.isfinite(shares).all():
-        collecting = working @ np.where(is_start, np.median(shares[~is_start]), shares)
+        collecting = working @ np.where(run.starts, np.median(shares[~run.starts]), shares)
         spent |= {"collecting": collecting, "updating": working.sum() - collecting}
     else:
         spent |= {"training": working.sum()}

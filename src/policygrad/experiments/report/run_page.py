@@ -3,7 +3,6 @@
 import math
 
 import filelock
-import numpy as np
 
 from policygrad.algorithms import ALGORITHMS
 from policygrad.experiments.report.findings import PATIENCE, Finding, findings_of
@@ -78,24 +77,12 @@ def _facts(run: Run) -> list[Fact]:
     steps, episodes, seconds = (
         saved.get(name, run.latest(name)) for name in ("steps", "episodes", "seconds")
     )
-    margin, evaluations = 2 * run.latest("return_error"), run.known("eval_return")
+    final, evaluation, cost = run.latest("return"), run.latest("eval_return"), run.recent("cost")
+    margin, best = 2 * run.latest("return_error"), run.known("eval_return").max(initial=-math.inf)
     facts = [
-        (
-            run.latest("return"),
-            Fact("Return", number(run.latest("return")), f"± {number(margin)} at the end"),
-        ),
-        (
-            run.latest("cost"),
-            Fact("Cost", number(run.latest("cost")), f"limit {number(run.latest('cost_limit'))}"),
-        ),
-        (
-            run.latest("eval_return"),
-            Fact(
-                "Evaluation",
-                number(run.latest("eval_return")),
-                f"best {number(evaluations.max(initial=-np.inf))}",
-            ),
-        ),
+        (final, Fact("Last return", number(final), f"± {number(margin)}" if margin > 0 else "")),
+        (cost, Fact("Cost lately", number(cost), f"limit {number(run.latest('cost_limit'))}")),
+        (evaluation, Fact("Last evaluation", number(evaluation), f"best {number(best)}")),
         (steps, Fact("Steps", f"{steps:,.0f}")),
         (episodes, Fact("Episodes", f"{episodes:,.0f}")),
         (seconds, Fact("Training time", duration(seconds))),

@@ -13,6 +13,7 @@ from policygrad.experiments.report.comparison_page import comparison_page
 from policygrad.experiments.report.drawing import COLOURS, GREY, Chart
 from policygrad.experiments.report.page import Fact, Page, Section, Table
 from policygrad.experiments.report.words import listed, typed
+from policygrad.experiments.tune import read as read_trials
 from policygrad.experiments.tune.results import CONFIG_NAME, Trial, winner_of
 from policygrad.experiments.tune.searching import Record
 from policygrad.experiments.tune.study import CHECKS
@@ -25,8 +26,7 @@ def is_study(folder: Path) -> bool:
 
 def tuning_page(folder: Path) -> Page:
     record = read_json(folder / STUDY_NAME, Record)
-    trials = [read_json(path, Trial) for path in (folder / "trials").glob("*.json")]
-    trials.sort(key=lambda trial: trial.number)
+    trials = read_trials(folder)
     winner, states = winner_of(trials), collections.Counter(trial.state for trial in trials)
     verdict = "No trial with other settings has reached the end."
     if winner:
