@@ -157,7 +157,8 @@ def _learn_into(
             require_no_run(folder)
             agent.save(folder / checkpoint.FILE_NAME)
         names = {"algorithm": name_of(agent.algorithm), "env": agent.env_id or "none"}
-        settings = dataclasses.replace(run, seed=agent.seed, ray=None).to_dict() | agent.algorithm.to_dict()
+        settings = dataclasses.replace(run, seed=agent.seed).to_dict() | agent.algorithm.to_dict()
+        del settings["ray"]
         write_toml(folder / CONFIG_NAME, names | settings)
         table = metrics.MetricsFile(folder / metrics.FILE_NAME, agent.steps)
         board = tensorboard and stack.enter_context(

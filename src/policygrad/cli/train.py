@@ -29,6 +29,8 @@ def run(parser: Parser, arguments: Sequence[str]) -> None:
     kind = algorithm_named(name)
     written = read_toml(config) if config else {}
     written.pop("env", None)
+    if "ray" in written:
+        raise UsageError(f"{config} names a cluster. A file never decides where to connect: give --ray.")
     if algorithm_named(str(meant := written.pop("algorithm", name))) is not kind:
         raise UsageError(f"{config} holds settings for {meant}, not {name}.")
     settings, algorithm = divide(written | flags, RunSettings, kind)
