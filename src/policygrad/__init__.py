@@ -25,10 +25,15 @@ if TYPE_CHECKING:
     from policygrad.cloning.clone import clone as clone
     from policygrad.cloning.record import record as record
     from policygrad.envs.jax_env import JaxEnv as JaxEnv
+    from policygrad.experiments.compare import compare as compare
+    from policygrad.experiments.report import report as report
+    from policygrad.experiments.tune import tune as tune
     from policygrad.experiments.variance import variance as variance
+    from policygrad.exporting.export import export as export
     from policygrad.runs import EvaluateEvery as EvaluateEvery
     from policygrad.runs import resume as resume
     from policygrad.runs import train as train
+    from policygrad.video import record_video as record_video
 
 # Names are imported on first use, so that `--help` and worker processes start without JAX.
 _HOMES = {

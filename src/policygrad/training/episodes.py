@@ -1,5 +1,6 @@
 """Adds up each episode's return, length and cost, in the environment's own units."""
 
+import math
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
@@ -52,3 +53,10 @@ class Episodes:
         self.running, ended = totals[first + per_column], totals[episode[done]]
         self.recent = np.concatenate([self.recent, ended])[-max(RECENT_EPISODES, len(ended)) :]
         return ended
+
+    def summary(self, costs: bool) -> dict[str, float]:
+        """The metrics of the recent episodes."""
+        count = len(self.recent)
+        mean, length, cost = self.recent.mean(0).tolist() if count else [math.nan] * 3
+        error = self.recent[:, 0].std(ddof=1).item() / math.sqrt(count) if count > 1 else math.nan
+        return {"return": mean, "return_error": error, "length": length} | ({"cost": cost} if costs else {})

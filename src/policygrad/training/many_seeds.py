@@ -2,7 +2,6 @@
 
 import dataclasses
 import functools
-import math
 import time
 from collections.abc import Sequence
 from typing import Any
@@ -60,12 +59,7 @@ class Lane:
         speed = (counts.steps - self._steps_at_row) / (seconds - counts.seconds)
         pace = {"updates": len(self._tallies), "steps_per_second": speed, "pause_seconds": 0.0}
         counts.seconds, self._steps_at_row, self._tallies = seconds, counts.steps, []
-        recent = self._episodes.recent
-        means = recent.mean(0).tolist() if len(recent) else [math.nan] * 3
-        episodes = dict(zip(["return", "length", *["cost"] * self._plan.costs], means, strict=False))
-        episodes["return_error"] = (
-            recent[:, 0].std(ddof=1) / len(recent) ** 0.5 if len(recent) > 1 else math.nan
-        )
+        episodes = self._episodes.summary(self._plan.costs)
         self.rows.append(dataclasses.asdict(counts) | episodes | metrics | pace)
 
 

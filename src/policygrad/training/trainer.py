@@ -125,16 +125,10 @@ class Trainer:
                     self.counts.episodes += len(self.episodes.add(Tally.join(tallies)))
                 seconds = time.perf_counter() - started
                 self.counts.seconds += seconds
-        recent = self.episodes.recent
-        episode_return, length, cost = recent.mean(0).tolist() if len(recent) else [math.nan] * 3
-        error = recent[:, 0].std(ddof=1).item() / math.sqrt(len(recent)) if len(recent) > 1 else math.nan
         pause, self._paused_at = started - self._paused_at, started + seconds
         return {
             **dataclasses.asdict(self.counts),
-            "return": episode_return,
-            "return_error": error,
-            "length": length,
-            **({"cost": cost} if self.plan.costs else {}),
+            **self.episodes.summary(self.plan.costs),
             **unpack(packed),
             **self.collector.metrics(),
             "updates": self._updates,
