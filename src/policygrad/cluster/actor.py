@@ -1,7 +1,7 @@
 """The handle on one actor, which may be lost and replaced."""
 
 import contextlib
-from typing import Any
+from typing import Any, Literal
 
 import ray
 from ray.exceptions import RayError, RayTaskError
@@ -27,9 +27,13 @@ class Actor:
             f"environment {first}" if first == last else f"environments {first} to {last}"
         )
         self._handle = _RemoteShare.options(**connection.options, **placement).remote()
-        self.started = self._handle.__ray_ready__.remote()
+        self._started = self._handle.__ray_ready__.remote().future()
         self._answers: list[Any] = []
         self.send("open", connection.modules, job, columns)
+
+    @property
+    def start_up(self) -> Literal["waiting", "done", "failed"]:
+        return "waiting" if not self._started.done() else "failed" if self._started.exception() else "done"
 
     def send(self, method: str, *arguments: Any) -> None:
         self._answers.append(self._handle.call.remote(method, *arguments))

@@ -17,7 +17,7 @@ from ray.util.scheduling_strategies import PlacementGroupSchedulingStrategy
 from policygrad.algorithms.common.base import Plan
 from policygrad.batch import Batch
 from policygrad.cluster.actor import Actor, LostError
-from policygrad.cluster.connection import Connection, beside_others, working_nodes
+from policygrad.cluster.connection import POLL_SECONDS, Connection, beside_others, working_nodes
 from policygrad.cluster.share import Job
 from policygrad.envs.seeds import Stream, env_seeds
 from policygrad.envs.source import Compiled, Copies, Source
@@ -139,16 +139,19 @@ class ClusterCollector(Collector):
         return [answers[index] for index in sorted(answers)]
 
     def _replace(self, lost: list[int]) -> None:
+        """Ray lists a dead machine for a while yet, so a successor may be sent there and never start."""
         self._losses += len(lost)
-        for index in lost:
-            self._start_again(index, self._own_core(index))
-        started = [self._actors[index].started for index in lost]
-        _, unplaced = ray.wait(started, num_returns=len(lost), timeout=PLACEMENT_SECONDS)
-        for index in lost:
-            if self._actors[index].started in unplaced:  # its core went with a machine, and none is free
-                if not (nodes := working_nodes()):
-                    raise WorkerError("The cluster has lost every machine that had CPUs.")
-                self._start_again(index, beside_others(nodes[index % len(nodes)]))
+        deadline, had_cores = time.monotonic() + START_SECONDS, None
+        while lost:
+            has_cores = self._cores.wait(PLACEMENT_SECONDS)  # False if some went with a machine for good
+            if not (nodes := working_nodes()) or time.monotonic() > deadline:
+                raise WorkerError(f"{self._actors[lost[0]].name} was lost, and no machine starts another.")
+            for index in lost:
+                if has_cores != had_cores or self._actors[index].start_up == "failed":
+                    shared_core = beside_others(nodes[index % len(nodes)])
+                    self._start_again(index, self._own_core(index) if has_cores else shared_core)
+            time.sleep(POLL_SECONDS)
+            lost, had_cores = [index for index in lost if self._actors[index].start_up != "done"], has_cores
 
     def _start_again(self, index: int, placement: dict[str, Any]) -> None:
         columns, seeds = self._actors[index].columns, self._seeds

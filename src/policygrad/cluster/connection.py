@@ -21,6 +21,7 @@ from policygrad.envs.worker import START_SECONDS
 from policygrad.errors import UsageError, WorkerError
 
 ANSWER_SECONDS = 3.0
+POLL_SECONDS = 0.5
 ONE_CORE = {"JAX_PLATFORMS": "cpu", "PJRT_NPROC": "1", "OMP_NUM_THREADS": "1"}
 SAME_EVERYWHERE = ("policygrad", "jax", "gymnasium")
 HTTP2_GREETING = b"PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n"

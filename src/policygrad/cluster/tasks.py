@@ -9,12 +9,11 @@ import cloudpickle
 import ray
 from ray.exceptions import RayError, RayTaskError
 
-from policygrad.cluster.connection import Connection, unpickle
+from policygrad.cluster.connection import POLL_SECONDS, Connection, unpickle
 from policygrad.cluster.modules import Modules
 from policygrad.errors import WorkerError
 
 RERUNS = 3
-POLL_SECONDS = 0.5
 
 
 class ClusterExecutor(concurrent.futures.ThreadPoolExecutor):
