@@ -64,7 +64,7 @@ def collecting(address, workers):
             (batch, tally), seconds, sent = measured(lambda: collector.collect(policy))
         calls = sum(len(call.args[0]) for call in get.call_args_list)
         _, idle_seconds, chatter = measured(lambda: time.sleep(3))
-        trip = np.median([measured(lambda: collector.anchored(source.spaces))[1] for _ in range(50)])
+        trip = np.median([measured(lambda: collector._ask("ping"))[1] for _ in range(50)])
     print(
         f"| {workers} | {seconds:.2f} | {batch.mask.size / seconds:.0f} | {calls / workers:g} "
         f"| {1e3 * trip:.1f} | {workers * size(policy.leaves) / 1e3:.0f} | {size((batch, tally)) / 1e3:.0f} "
@@ -83,9 +83,7 @@ def kill_a_job():
 
 def scores(**options):
     with tempfile.TemporaryDirectory() as out:
-        runs = pg.compare(
-            "a2c", "jax:CartPole-v1", out, seeds=4, steps=20_000, progress=False, **options
-        ).runs
+        runs = pg.compare("a2c", "jax:CartPole-v1", out, seeds=4, steps=2000, progress=False, **options).runs
     return [run.score for run in runs]
 
 
