@@ -21,6 +21,7 @@ from policygrad.training.faults import NO_FAULT, first_fault
 
 # Metrics leave a compiled call as one array under the tuple of their names, since each output costs time.
 Packed = dict[tuple[str, ...], Any]
+LARGE_IMAGE = 10_000  # elements; the copies between such a CNN's products are worth spreading over cores
 
 
 class Learned(NamedTuple):
@@ -119,8 +120,12 @@ class Programs:
         of_critic = jax.tree.leaves(getattr(positions.state, "critic", None))
         self.critic = slice(min(of_critic, default=0), max(of_critic, default=-1) + 1)
         self.traced = update
+        parts = positions.state.policy.spaces.observation.parts
+        threads: Any = "all" if any(it.is_image and it.size >= LARGE_IMAGE for it in parts) else "products"
         # Donated, or each update would copy the replay.
-        self.whole = runtime.jit(lambda leaves, batch: update(leaves, batch), donate_argnums=0)
+        self.whole = runtime.jit(
+            lambda leaves, batch: update(leaves, batch), threads=threads, donate_argnums=0
+        )
         self.actor_half = runtime.jit(actor_half, threads="all")
         self.critic_half = runtime.jit(lambda leaves, batch: update(leaves, batch)[0][self.critic])
 
