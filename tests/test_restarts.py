@@ -8,7 +8,6 @@ import jax
 import numpy as np
 import psutil
 import pytest
-from flaky_envs import fails_once, starts_a_server
 
 import policygrad as pg
 from policygrad import runtime
@@ -18,6 +17,7 @@ from policygrad.training.acting import FlatPolicy
 from policygrad.training.collecting import open_collector
 from policygrad.training.episodes import Episodes
 
+from flaky_envs import fails_once, starts_a_server
 from support import all_finite, assert_identical, every_algorithm, small, wait_until
 from toy_envs import Toy, noisy
 
