@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: run test benchmark
+.PHONY: run test benchmark reference
 
 run: .venv/.library
 	out=runs/cartpole-$$(date +%Y%m%d-%H%M%S) && \
@@ -16,6 +16,9 @@ test: .venv/.test
 
 benchmark: .venv/.test
 	$(BIN)/python benchmarks/equal_work.py
+
+reference: .venv/.library
+	$(BIN)/python docs/make_reference.py > docs/reference.md
 
 $(BIN)/pip:
 	$(PYTHON) -m venv .venv

@@ -92,7 +92,8 @@ class Masked(gymnasium.Wrapper):
 class MaskedVector(VectorWrapper):
     def __init__(self, env: VectorEnv, spaces: Spaces) -> None:
         super().__init__(env)
-        self._spaces, inner = spaces, env.unwrapped
+        self._spaces = spaces
+        inner: Any = env.unwrapped
         self._legal = np.ones((env.num_envs, sum(spaces.choices)), bool)
         self._method = None
         if _has_method(env):
