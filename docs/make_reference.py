@@ -12,6 +12,11 @@ from policygrad.io.config import RunSettings
 from policygrad.io.demonstrations.settings import ReadSettings
 from policygrad.models.architecture import Architecture
 
+INTRODUCTION = """# Reference
+
+Each setting is a keyword in Python and, with dashes, a flag. `help()` and `--help` say more, and
+[Exact answers](exact.md) covers `pg.exact`. `make reference` writes this page from the code.
+"""
 AGENT_METHODS = "learn", "iterate", "predict", "save", "close"
 FUNCTIONS = "load evaluate train resume clone record record_video export compare tune report variance".split()  # noqa: SIM905
 
@@ -75,11 +80,7 @@ def page():
         "Settings of `compare`": settings(CompareSettings),
         "Settings of `tune`": settings(TuneSettings),
     }
-    introduction = (
-        "# Reference\n\nEach setting is a keyword in Python and, with dashes, a flag. `help()` and `--help` say more, "
-        "and\n[Exact answers](exact.md) covers `pg.exact`. `make reference` writes this page from the code.\n"
-    )
-    return "\n".join([introduction, *(f"## {title}\n\n{text}\n" for title, text in sections.items())])
+    return "\n".join([INTRODUCTION, *(f"## {title}\n\n{text}\n" for title, text in sections.items())])
 
 
 if __name__ == "__main__":

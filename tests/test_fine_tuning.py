@@ -52,7 +52,12 @@ def test_the_anchor_holds_the_policy_near_its_start(name, source):
 def test_only_a_clone_gets_more_noise(source):
     clone = from_policy(source.algorithm, source.policy, None, 0)
     own, widened = (tuned("ppo", it, aim_at(0.0)).policy.actor.log_std for it in (source, clone))
-    assert own == source.policy.actor.log_std < widened == np.float32(-1.2)
+    assert own == source.policy.actor.log_std < widened == np.float32(-1.6)
+
+
+def test_the_horizon_lengthens_unless_the_user_has_set_it(source):
+    assert pg.PPO().starting_from(source.algorithm).gamma == 0.999
+    assert pg.PPO(gamma=pg.PPO().gamma).starting_from(source.algorithm).gamma == pg.PPO().gamma < 0.999
 
 
 def test_a_warm_up_is_the_default(source):

@@ -68,6 +68,10 @@ def test_predict_takes_the_mask_and_refuses_to_guess_it():
         agent.predict([0.0])
     with pytest.raises(pg.UsageError, match="each of the 5 choices"):
         agent.predict([0.0], action_masks=[1, 1])
+    with pytest.raises(pg.UsageError, match="1 where a choice is legal"):
+        agent.predict([0.0], action_masks=[0, -np.inf, 0, 0, -np.inf])
+    with pytest.raises(pg.UsageError, match="needs a mask for each"):
+        agent.predict([[0.0]] * 5, action_masks=masks[0])
     with pytest.raises(pg.UsageError, match="gave no info"):
         pg.evaluate(agent, Toy(action_space=MultiDiscrete([2, 3])))
 
@@ -81,7 +85,18 @@ def test_logs_need_no_mask_and_their_clone_honours_it(tmp_path):
     unaware = pg.clone(
         logs, observation_space=env.observation_space, action_space=env.action_space, **options
     )
+    assert pg.evaluate(unaware, MaskInInfo).lengths.sum() == 100
     assert pg.Agent(pg.PPO(n_steps=16), env, init=unaware, progress=False).learn(32).steps == 32
+
+
+def test_a_mask_that_only_steps_give_is_not_ignored():
+    class Late(gymnasium.Wrapper):
+        def step(self, action):
+            return *super().step(action)[:4], {"action_mask": [1, 0]}
+
+    for env in Late(Toy()), SyncVectorEnv([lambda: Late(Toy())]):
+        with pytest.raises(pg.UsageError, match="Give it at reset too"):
+            agent_for("ppo", env, n_envs=1).learn(1)
 
 
 def test_taxi_is_masked():

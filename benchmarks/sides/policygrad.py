@@ -23,6 +23,6 @@ def trainer(work):
     elif work.algorithm == "trpo":
         algorithm = pg.TRPO(n_epochs=work.n_epochs, cg_max_steps=15, **shared)
     else:
-        algorithm = pg.PPO(n_epochs=work.n_epochs, recurrent=work.recurrent, **shared)
+        algorithm = pg.PPO(n_epochs=work.n_epochs, recurrent=work.recurrent, adaptive_kl=None, **shared)
     agent = pg.Agent(algorithm, work.env, n_envs=work.n_envs, progress=False)
     return lambda: agent.learn(work.chunk)

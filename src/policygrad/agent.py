@@ -7,7 +7,7 @@ import os
 import weakref
 from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, Literal, Self
 
 import jax
 import numpy as np
@@ -59,12 +59,15 @@ class Agent:
         n_envs: int | None = None,
         workers: int | None = None,
         progress: bool = True,
-        device: str | None = None,
+        device: Literal["cpu", "gpu"] | None = None,
         timeout: float = Hosting.timeout,
         restarts: int = 0,
         ray: str | None = None,
     ) -> None:
-        self._describe(algorithm, seed, Counts(), progress)
+        hosting = Hosting(
+            n_envs=n_envs, workers=workers, device=device, timeout=timeout, restarts=restarts, ray=ray
+        )
+        self._describe(algorithm, seed, Counts(), progress, hosting)
         start = None
         if init is None and getattr(algorithm, "anchor_coef", None):
             raise UsageError(
@@ -75,36 +78,33 @@ class Agent:
             self.algorithm = algorithm.starting_from(source.algorithm)
             # A trained policy has found its own amount of noise, and more would unsettle it.
             start = source.policy if source.steps else source.policy.exploring()
-        hosting = {"n_envs": n_envs, "workers": workers, "device": device, "timeout": timeout}
-        self._attach(env, Hosting.from_dict(hosting | {"restarts": restarts, "ray": ray}), None, start)
+        self._attach(env, None, start)
 
-    def _describe(self, algorithm: Algorithm, seed: int, counts: Counts, progress: bool) -> None:
+    def _describe(
+        self, algorithm: Algorithm, seed: int, counts: Counts, progress: bool, hosting: Hosting
+    ) -> None:
         if not isinstance(algorithm, Algorithm):
             raise UsageError(f"The algorithm must be an object such as pg.PPO(), not {algorithm!r}.")
         self.algorithm, self.seed, self.progress = algorithm, checked("seed", seed, Whole), progress
         self._counts = counts
-        self._recovery: dict[str, Any] | None = None
+        self._hosting = hosting
         self._trainer: Trainer | None = None
         self._checkpoint: Checkpoint | None = None  # all there is of an agent without an environment
         self._cached_policy: tuple[int, AbstractPolicy] | None = None
         self._predictor: tuple[int, Predictor] | None = None
 
-    def _attach(
-        self, env: EnvLike, hosting: Hosting, saved: Checkpoint | None, start: AbstractPolicy | None = None
-    ) -> None:
-        options = dataclasses.asdict(hosting)
+    def _attach(self, env: EnvLike, saved: Checkpoint | None, start: AbstractPolicy | None = None) -> None:
+        options = dataclasses.asdict(self._hosting)
         if (address := options.pop("ray")) is not None:
             from policygrad import cluster
 
             options["open_collector"] = functools.partial(cluster.open_collector, address)
-        if hosting.restarts:
-            self._recovery = {name: options[name] for name in ("restarts", "workers", "timeout")}
         source = open_source(env)
         self.env_id = source.name
         with source.resources:
             if saved is not None:
                 options["spaces"] = saved.spaces()
-                options["n_envs"] = hosting.n_envs or source.n_envs or saved.header.n_envs
+                options["n_envs"] = options["n_envs"] or source.n_envs or saved.header.n_envs
                 options["restore"] = functools.partial(saved.fill, "learned")
             if options["spaces"].adds_mask if saved else offers_mask(source):
                 add_mask(source)
@@ -253,12 +253,12 @@ def load(
     saved = path if isinstance(path, Checkpoint) else Checkpoint.read(Path(path))
     header, agent = saved.header, Agent.__new__(Agent)
     counts = Counts(header.steps, header.episodes, header.seconds)
-    agent._describe(algorithm or saved.algorithm(), header.seed, counts, progress)
+    agent._describe(algorithm or saved.algorithm(), header.seed, counts, progress, Hosting.from_dict(options))
     if algorithm is not None:
         saved.require_same_networks(algorithm)
     if env is not None:
         saved.require_resumable()
-        agent._attach(env, Hosting.from_dict(options), saved)
+        agent._attach(env, saved)
         return agent
     spaces = saved.spaces()
     template = jax.eval_shape(lambda: agent.algorithm.init_policy(jax.random.key(0), spaces))
@@ -297,5 +297,5 @@ def evaluate(
     max_steps = checked("max_steps", max_steps, Count)
     if agent._trainer is not None:
         agent._trainer.lend(env)
-    trial = Trial(episodes, seed, deterministic, max_steps, costs, agent._recovery)
+    trial = Trial(episodes, seed, deterministic, max_steps, costs, agent._hosting.recovery)
     return evaluate_policy(agent.policy, env, trial, watch)

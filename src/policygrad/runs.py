@@ -13,7 +13,6 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
-import filelock
 import jax
 import numpy as np
 
@@ -22,7 +21,7 @@ from policygrad.algorithms import name_of
 from policygrad.algorithms.common.base import Algorithm
 from policygrad.envs.source import EnvLike, names_a_module
 from policygrad.errors import UsageError, require
-from policygrad.io import checkpoint, metrics
+from policygrad.io import checkpoint, folders, metrics
 from policygrad.io.checkpoint import Checkpoint
 from policygrad.io.config import Hosting, RunSettings, divide, read_toml, write_toml
 from policygrad.settings import Count, checked
@@ -131,6 +130,7 @@ def require_no_run(folder: Path) -> None:
             f"{folder} already holds a run. Choose another folder, or go on with: "
             f"policygrad resume {shlex.quote(str(folder))}"
         )
+    folders.require_unused(folder)
 
 
 def _options(run: RunSettings) -> dict[str, Any]:
@@ -147,12 +147,7 @@ def _learn_into(
 ) -> None:
     tensorboard = require("tensorboardX", "tensorboard") if run.tensorboard else None
     with contextlib.ExitStack() as stack:
-        try:
-            stack.enter_context(filelock.FileLock(folder / ".lock", blocking=False))
-        except filelock.Timeout:
-            raise UsageError(f"Another process is training in {folder}.") from None
-        except OSError as error:
-            raise UsageError(f"Cannot write in {folder}: {error.strerror}.") from None
+        stack.enter_context(folders.locked(folder))
         if is_new:
             require_no_run(folder)
             agent.save(folder / checkpoint.FILE_NAME)
@@ -189,7 +184,7 @@ def _keep_best(agent: Agent, env: EnvLike, run: RunSettings, path: Path) -> Call
 
     if path.exists():
         agent._require_trainer().lend(env)
-        trial = Trial(run.eval_episodes, agent.seed, recovery=agent._recovery)
+        trial = Trial(run.eval_episodes, agent.seed, recovery=agent._hosting.recovery)
         best = evaluate_policy(load(path, algorithm=agent.algorithm).policy, env, trial).mean
     else:
         keep(agent, {"eval_return": evaluate(agent, env, run.eval_episodes, agent.seed).mean})

@@ -6,7 +6,7 @@ import functools
 import math
 import typing
 from collections.abc import Callable, Mapping
-from typing import Annotated, Any, NoReturn, Self
+from typing import Annotated, Any, ClassVar, NoReturn, Self
 
 import msgspec
 from msgspec import Meta
@@ -85,6 +85,15 @@ class Description(typing.NamedTuple):
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class Settings:
     """A frozen dataclass whose fields are checked against their annotations."""
+
+    given: ClassVar[frozenset[str]]  # the names that this object was made with, even at their defaults
+
+    def __new__(cls, *unnamed: Any, **values: Any) -> Self:
+        if unnamed:
+            raise UsageError(f"{cls.__name__} takes only named settings, and was given {unnamed[0]!r}.")
+        self = super().__new__(cls)
+        object.__setattr__(self, "given", frozenset(values))
+        return self
 
     def __post_init__(self) -> None:
         for name, field in self.describe().items():

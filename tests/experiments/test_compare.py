@@ -1,8 +1,10 @@
+import argparse
 import functools
 import json
 import shutil
 import subprocess
 import sys
+import types
 
 import jax.numpy as jnp
 import numpy as np
@@ -13,9 +15,9 @@ import policygrad as pg
 from policygrad.cli import main
 from policygrad.envs.classic import CartPole
 from policygrad.experiments.compare import read
-from policygrad.experiments.compare.folder import locked
 from policygrad.experiments.entrants import Task, variants_of
 from policygrad.experiments.fingerprint import fingerprint
+from policygrad.io.folders import locked
 
 import toy_envs
 from support import arrays, assert_identical, small, wait_until
@@ -265,3 +267,23 @@ def test_a_folder_in_use_is_refused(tmp_path):
     (tmp_path / "checkpoint.safetensors").touch()
     with pytest.raises(pg.UsageError, match="is in use"):
         compare(tmp_path)
+
+
+def test_a_run_is_not_written_into_a_comparison(tmp_path):
+    (tmp_path / "comparison.json").touch()
+    with pytest.raises(pg.UsageError, match="is in use"):
+        pg.train(pg.PPO(), "CartPole-v1", tmp_path)
+
+
+@pytest.mark.parametrize("holder", [types.SimpleNamespace, argparse.Namespace])
+def test_a_fingerprint_sees_a_namespaces_values(holder):
+    assert fingerprint(holder(bonus=1)) == fingerprint(holder(bonus=1)) != fingerprint(holder(bonus=2))
+
+
+def test_a_flaky_simulator_is_restarted_in_training_and_in_scoring(tmp_path):
+    def make():
+        return Toy(reward=lambda env, action: 1 / 0 if env.total_steps == 40 else 1.0)
+
+    options = {"seeds": 1, "steps": 64, "episodes": 10, "n_envs": 1, "progress": False}
+    (run,) = pg.compare(small("a2c"), make, tmp_path, restarts=3, **options).runs
+    assert run.score == 5 and run.curve["restarts"][-1] == 1

@@ -34,6 +34,7 @@ from policygrad.experiments.statistics import interquartile_mean
 from policygrad.experiments.tune import Trial
 from policygrad.experiments.tune.searching import Record
 from policygrad.io.config import RunSettings, divide, write_toml
+from policygrad.io.folders import STUDY_NAME
 
 from support import COMPILED, every_algorithm, small
 from toy_envs import Toy
@@ -378,7 +379,7 @@ def test_a_comparison_shows_intervals_failures_and_faults(tmp_path):
 
 
 def test_a_study_shows_its_trials_and_then_its_check(tmp_path):
-    stored.write_json(tmp_path / stored.STUDY_NAME, Record({}, {"algorithm": "ppo"}, {"name": "Task-v0"}))
+    stored.write_json(tmp_path / STUDY_NAME, Record({}, {"algorithm": "ppo"}, {"name": "Task-v0"}))
     assert "No trial with other settings" in Document.of(tmp_path).text
     trials = [Trial(0, {}, "finished", 1.0, {10: 1.0}), Trial(1, {"gamma": 0.5}, "finished", 2.0, {10: 2.0})]
     for trial in [*trials, Trial(2, {"gamma": 0.1}, "failed", error="KeyError: 'speed'")]:

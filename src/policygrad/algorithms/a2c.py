@@ -33,6 +33,8 @@ class A2C(FirstOrder):
     """Advantage Actor-Critic: one gradient step for each short rollout."""
 
     gamma: Fraction = 0.99
+    gae_lambda: Fraction = 0.95
+    critic_lambda: Fraction | None = None
     learning_rate: Positive = 7e-4
     n_steps: Count | None = setting(None, f"Steps per environment in a rollout. By default {ROLLOUT} in all.")
     n_epochs: Count = setting(4, "The critic's passes over each rollout. The actor takes one step.")

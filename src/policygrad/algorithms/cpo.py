@@ -23,7 +23,7 @@ from policygrad.batch import Batch, Metrics
 from policygrad.envs.spaces import Spaces
 from policygrad.maths.constrained_step import constrained_step
 from policygrad.models.policy import Actor, Policy
-from policygrad.settings import Count, setting
+from policygrad.settings import Count, Fraction, setting
 
 ROLLOUT = 4096
 LONGEST_WHOLE_EPISODE = 1000
@@ -59,6 +59,8 @@ def cost_change(model: LocalModel, theta: Array, length: Array) -> Array:
 class CPO(CheckedTrustRegion):
     """Constrained Policy Optimization: the best return within a limit on the environment's info["cost"]."""
 
+    gae_lambda: Fraction = 0.95
+    critic_lambda: Fraction | None = None
     cost_limit: float = setting(25.0, "Most that an episode may cost in all, on average.")
     n_steps: Count | None = setting(
         None, f"Steps per environment in a rollout. By default whole episodes, and {ROLLOUT} or more in all."

@@ -74,6 +74,7 @@ def overshoot(policy: Policy, gaussian: Gaussian) -> Array:
 class MPO(OffPolicy):
     """Maximum a Posteriori Policy Optimisation: learns from a replay, in steps of a known size."""
 
+    log_std_init: float | None = -0.5
     n_critics: Count = 1
     n_step: Annotated[int, Meta(ge=1, le=1000)] = 4
     updates_per_step: Positive = 0.5

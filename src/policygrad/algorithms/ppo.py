@@ -3,7 +3,8 @@
 Several epochs of gradient ascent on one rollout's surrogate, E[ratio * A], where ratio = p'(a|s) / p(a|s).
 The surrogate is only good near the policy p that acted. In the clipped form, a sample stops paying once its
 ratio has moved by `clip_range` the way that its advantage asks; that discourages a large KL but does not
-bound it. In the penalty form, the KL itself is charged, at a price that adapts to keep it near a target.
+bound it, and as a policy narrows the same step means an ever larger KL. So a price on the KL adapts to keep
+it near a target. The clipped form divides its learning rate by that price; the penalty form charges it.
 """
 
 import dataclasses
@@ -14,7 +15,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from policygrad.algorithms.common.first_order import FirstOrder
-from policygrad.algorithms.common.on_policy import Samples
+from policygrad.algorithms.common.on_policy import LONG_HORIZON, WARM_UP, Samples
 from policygrad.algorithms.common.optimiser import descend
 from policygrad.batch import Metrics
 from policygrad.maths.distributions import Distribution
@@ -24,6 +25,7 @@ from policygrad.settings import Positive, setting
 KL_TOLERANCE = 1.5  # a KL within this factor of its target is on target
 PENALTY_TARGET_KL = 0.01
 KL_PRICE_RANGE = (1e-3, 1e3)
+RATE_DIVISOR_RANGE = (0.3, 30.0)
 
 
 class Carry(NamedTuple):
@@ -42,12 +44,23 @@ def adapt_price(price: Array, kl: Array, target_kl: float) -> Array:
     return jnp.clip(price * factor, *KL_PRICE_RANGE)
 
 
+def adapt_divisor(price: Array, kl: Array, target_kl: Array) -> Array:
+    """A gentle move toward the target, since one update's KL is noisy."""
+    factor = jnp.clip((jnp.maximum(kl, 0) / target_kl) ** 0.2, 1 / 1.3, 1 / 0.7)
+    return jnp.clip(price * factor, *RATE_DIVISOR_RANGE)
+
+
 @final
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class PPO(FirstOrder):
     """Proximal Policy Optimization: the first choice for a fast simulator."""
 
+    FINE_TUNING = WARM_UP | LONG_HORIZON | {"adaptive_kl": 0.02}
+
     clip_range: Positive = setting(0.2, "How far a probability ratio may move from 1 and still pay.")
+    adaptive_kl: Positive | None = setting(
+        0.03, "With clipping, the learning rate adapts to keep an update's KL near this. None holds it still."
+    )
     kl_penalty: Literal["forward", "reverse"] | None = setting(
         None, "Charge KL(old||new), or the reverse, instead of clipping."
     )
@@ -76,11 +89,10 @@ class PPO(FirstOrder):
     def improve(
         self, actor: Actor, carry: Carry, samples: Samples, decay: Array, key: Array
     ) -> tuple[Actor, Carry, Metrics]:
-        rate, price = self.learning_rate * decay, carry.kl_price
-        loss, optimiser = (
-            functools.partial(self.loss, kl_price=price),
-            self.optimiser(rate, self.max_grad_norm),
-        )
+        price, adaptive_kl = carry.kl_price, None if self.kl_penalty else self.adaptive_kl
+        rate = self.learning_rate * decay / (price if adaptive_kl else 1)
+        loss = functools.partial(self.loss, kl_price=price)
+        optimiser = self.optimiser(rate, self.max_grad_norm)
         actor, moments = descend(
             loss, actor, optimiser, carry.optimiser, samples, key, **self.epochs(samples.mask)
         )
@@ -91,6 +103,8 @@ class PPO(FirstOrder):
             price = adapt_price(price, self.kl(samples, new), self.target_kl or PENALTY_TARGET_KL)
         else:
             metrics = {"clip_fraction": samples.mean(jnp.abs(samples.ratio(new) - 1) > self.clip_range)}
+        if adaptive_kl:
+            price = adapt_divisor(price, self.kl(samples, new), adaptive_kl * decay)
         return actor, Carry(moments, price), metrics | {"learning_rate": rate}
 
     def init_carry(self, actor: Actor) -> Carry:

@@ -56,7 +56,7 @@ class SAC(OffPolicy):
     """Soft Actor-Critic: the first choice when steps of the environment are dear."""
 
     squash: bool = True
-    log_std_init: float = 0.0
+    log_std_init: float | None = 0.0
     initial_temperature: Positive = setting(0.1, "First weight of the entropy, in units of a typical reward.")
     target_entropy: float | None = setting(
         None, "By default -1 for each continuous element, and 30% of the most for each discrete one."

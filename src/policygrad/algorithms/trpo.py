@@ -11,17 +11,22 @@ from typing import final
 import jax
 from jax import Array
 
-from policygrad.algorithms.common.on_policy import Samples
+from policygrad.algorithms.common.on_policy import LONG_HORIZON, WARM_UP, Samples
 from policygrad.algorithms.common.trust_region import CheckedTrustRegion, LocalModel
 from policygrad.batch import Metrics
 from policygrad.maths.trust_region import natural_step
 from policygrad.models.policy import Actor
+from policygrad.settings import Positive
 
 
 @final
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class TRPO(CheckedTrustRegion):
     """Trust Region Policy Optimization: steps of a known size, with no learning rate for the actor."""
+
+    FINE_TUNING = WARM_UP | LONG_HORIZON | {"target_kl": 0.01}
+
+    target_kl: Positive = 0.02
 
     def improve(
         self, actor: Actor, carry: Array, samples: Samples, decay: Array, key: Array

@@ -4,6 +4,9 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from policygrad.cli.parser import Parser, environment
+from policygrad.io.config import Hosting
+
+RECOVERY = "restarts", "timeout"
 
 
 def run(parser: Parser, arguments: Sequence[str]) -> None:
@@ -24,6 +27,7 @@ def run(parser: Parser, arguments: Sequence[str]) -> None:
     )
     outputs.add_argument("--video", type=Path, metavar="F", help="Film the episodes into an .mp4 or .gif.")
     parser.add_argument("--overwrite", action="store_true", help="Replace the video if it exists.")
+    parser.add_settings(Hosting, "for a flaky simulator", RECOVERY)
     flags = parser.parse(arguments)
     if flags["overwrite"] and flags["video"] is None:
         parser.error("--overwrite goes with --video")
@@ -36,18 +40,19 @@ def run(parser: Parser, arguments: Sequence[str]) -> None:
     env = flags["env"] or stored_env(saved)
     options = {"deterministic": not flags["stochastic"], "max_steps": flags["max_steps"]}
     options |= {"episodes": flags["episodes"], "seed": flags["seed"]}
+    agent = load(saved, **{name: flags[name] for name in flags.keys() & RECOVERY})
     if flags["video"] is not None:
         from policygrad.video import record_video
 
-        result = record_video(load(saved), env, flags["video"], overwrite=flags["overwrite"], **options)
+        result = record_video(agent, env, flags["video"], overwrite=flags["overwrite"], **options)
         print(f"Saved the video in {flags['video']}", file=sys.stderr)
     elif flags["record"] is not None:
         from policygrad.cloning.record import record
 
-        result = record(load(saved), env, flags["record"], **options)
+        result = record(agent, env, flags["record"], **options)
         print(f"Recorded {result.lengths.sum():,} steps in {flags['record']}", file=sys.stderr)
     else:
-        result = evaluate(load(saved), env, **options)
+        result = evaluate(agent, env, **options)
     if flags["json"]:
         episodes = {"returns": result.returns.tolist(), "lengths": result.lengths.tolist()}
         print(json.dumps({"mean": result.mean, "std": result.std, **episodes, "capped": result.capped}))

@@ -24,9 +24,8 @@ def run(parser: Parser, arguments: Sequence[str]) -> None:
     flags = parser.parse(arguments)
     name, env, out, file, as_json = (flags.pop(key) for key in ("algorithm", "env", "out", "space", "json"))
     settings, algorithm = divide(flags, TuneSettings, algorithm_named(name))
-    held = {key: [getattr(algorithm, key)] for key in flags.keys() & algorithm.describe().keys()}
 
     from policygrad.experiments.tune import tune
 
-    tuning = tune(algorithm, env, out, space=(read_toml(file) if file else {}) | held, **settings.to_dict())
+    tuning = tune(algorithm, env, out, space=read_toml(file) if file else {}, **settings.to_dict())
     print(json.dumps(tuning.to_dict()) if as_json else tuning)

@@ -12,6 +12,7 @@ from policygrad.settings import Count, Positive, Whole, setting
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class CloneSettings(Architecture):
+    log_std_init: float | None = -0.5
     seed: Whole = setting(0, "Seed of the split, the weights and the minibatches.")
     held_out: Annotated[float, Meta(gt=0, le=0.5)] = setting(0.1, "Share of the steps kept out of training.")
     learning_rate: Positive = setting(3e-3, "Adam's first step size. It falls when the held-out loss stalls.")

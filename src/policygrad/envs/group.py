@@ -5,7 +5,8 @@ from typing import Any
 
 import gymnasium
 
-from policygrad.envs.tape import Tape, cost_of, one_number
+from policygrad.envs.layout import MASK_KEY
+from policygrad.envs.tape import Tape, cost_of, one_number, refuse_unexpected_mask
 from policygrad.errors import UsageError
 
 Order = int | tuple[Sequence[int], int]  # a row to step, or the seeds and the row of a reset
@@ -46,6 +47,8 @@ class Group:
                 )
             observation, reward, terminated, truncated, info = result
             tape.reward[t, column] = reward if isinstance(reward, float) else one_number(reward, "reward")
+            if info and MASK_KEY in info:
+                refuse_unexpected_mask(tape.spaces)
             if tape.cost is not None:
                 tape.cost[t, column] = one_number(cost_of(info), "cost")
             if terminated or truncated:

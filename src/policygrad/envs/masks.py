@@ -50,14 +50,17 @@ def flags(mask: Any, spaces: Spaces) -> np.ndarray:
     vector = np.concatenate(mask, axis=None) if in_pieces else np.ravel(mask)
     if len(vector) != sum(spaces.choices) or vector.dtype.kind not in "biuf":
         raise UsageError(
-            f"An action mask needs one flag for each of the {sum(spaces.choices)} choices, but is {mask!r}."
+            f"An action mask needs one flag for each of the {sum(spaces.choices)} choices, but is {mask!r}. "
+            "A wrapper that changes the actions must change the mask too, or remove it."
         )
+    if vector.dtype.kind in "if" and not vector.min() >= 0:
+        raise UsageError(f"An action mask is 1 where a choice is legal and 0 where not, but is {mask!r}.")
     return vector != 0
 
 
 def _has_method(env: Any) -> bool:
     if isinstance(env, gymnasium.Env):
-        return env.has_wrapper_attr(METHOD)
+        return env.has_wrapper_attr(METHOD) and callable(env.get_wrapper_attr(METHOD))
     inner = env.unwrapped
     return hasattr(inner, METHOD) or (hasattr(inner, "call") and all(inner.call("has_wrapper_attr", METHOD)))
 
@@ -101,6 +104,9 @@ class MaskedVector(VectorWrapper):
 
     def reset(self, **options: Any) -> tuple[Any, Any]:
         observation, info = self.env.reset(**options)
+        self._legal = np.resize(
+            self._legal, (self.env.num_envs, self._legal.shape[1])
+        )  # seeds set an id's width
         if not (self._method or MASK_KEY in _as_dict(info)):
             raise UsageError(NO_MASK)
         return self._with_masks(observation, info), info

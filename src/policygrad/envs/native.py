@@ -99,7 +99,14 @@ class EnvPool(Native):
 
     def filmed(self) -> gymnasium.Env:
         player = EnvPool(self._task, render_mode="rgb_array")
-        return OneCopy([player], lambda _: player._copies.render()[0], None)
+
+        def draw(_: Any) -> Any:
+            try:
+                return player._copies.render()[0]
+            except RuntimeError as error:
+                raise UsageError(f"EnvPool cannot draw {self._task}: {error}.") from None
+
+        return OneCopy([player], draw, None)
 
     def _start(self, seeds: Sequence[int]) -> tuple[Any, Any]:
         self._copies = self._library.make_gymnasium(

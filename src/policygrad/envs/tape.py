@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from policygrad.envs.layout import MASK_KEY
 from policygrad.envs.spaces import Spaces
 from policygrad.errors import UsageError
 
@@ -87,6 +88,15 @@ def one_number(value: Any, field: str) -> float:
     if np.size(value) != 1 or np.asarray(value).dtype.kind not in "biuf":
         raise UsageError(f"The environment's {field} must be one number, but it is {value!r}.")
     return float(np.asarray(value).item())
+
+
+def refuse_unexpected_mask(spaces: Spaces) -> None:
+    """Called where a step's info has a mask."""
+    if spaces.choices and not spaces.has_mask:
+        raise UsageError(
+            f'The environment\'s step gives info["{MASK_KEY}"], which this policy would ignore. Give it at '
+            "reset too, and start a new agent; init= keeps the policy. Or else drop it from the info."
+        )
 
 
 def cost_of(info: Any) -> Any:

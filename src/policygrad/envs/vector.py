@@ -6,10 +6,11 @@ from typing import Any
 import numpy as np
 from gymnasium.vector import AsyncVectorEnv, AutoresetMode, SyncVectorEnv
 
+from policygrad.envs.layout import MASK_KEY
 from policygrad.envs.native import Native, is_ale, is_envpool, require_lockstep
 from policygrad.envs.pool import AbstractPool
 from policygrad.envs.source import Vector
-from policygrad.envs.tape import Tape, cost_of
+from policygrad.envs.tape import Tape, cost_of, refuse_unexpected_mask
 from policygrad.errors import UsageError
 
 
@@ -44,6 +45,8 @@ class VectorPool(AbstractPool):
         observation, reward, terminated, truncated, info = self._env.step(action)
         if not isinstance(info, dict) and (tape.cost is not None or self._mode is AutoresetMode.SAME_STEP):
             raise UsageError("The vector environment's info must be a dict. Remove DictInfoToList.")
+        if MASK_KEY in info:
+            refuse_unexpected_mask(tape.spaces)
         if np.size(reward) != tape.n_envs:
             raise UsageError(
                 f"The reward must be one number per environment, but has shape {np.shape(reward)}."

@@ -3,6 +3,8 @@
 A pickle would not do: it changes with line numbers, and names a module's function without its contents.
 """
 
+import argparse
+import collections
 import dataclasses
 import enum
 import functools
@@ -52,7 +54,7 @@ def _parts(value: Any) -> Iterator[Any]:
             yield hashlib.sha256(np.asarray(value).tobytes()).digest() if is_numeric else repr(value)
         case Mapping():
             yield from value.items()
-        case list() | tuple():
+        case list() | tuple() | collections.deque():
             yield from value
         case set() | frozenset():
             yield from sorted(map(fingerprint, value))
@@ -62,6 +64,10 @@ def _parts(value: Any) -> Iterator[Any]:
             yield from (value.__func__, value.__self__)
         case property():
             yield value.fget
+        case functools.cached_property():
+            yield value.func
+        case types.SimpleNamespace() | argparse.Namespace():
+            yield vars(value)
         case types.CodeType():
             yield from (value.co_code, value.co_consts, value.co_names)
         case types.FunctionType():

@@ -50,6 +50,8 @@ class Training:
     def __init__(self, variant: Variant, task: Task, settings: ExperimentSettings) -> None:
         self._pickled_variant, self._task, self._settings = pickled(variant), task, settings
         self._pickled_task = pickled(task)
+        self._hosting = {name: getattr(settings, name) for name in ("device", "restarts", "timeout")}
+        self._hosting["workers"] = min(settings.restarts, 1)  # a crash must not take the run's own process
 
     @property
     def _variant(self) -> Variant:
@@ -59,8 +61,7 @@ class Training:
         """What `train` would do with this seed. None if `give_up(metrics)` ends it early."""
         _require_unchanged(self._pickled_task)
         (algorithm, n_envs), rows = self._variant, []
-        device = self._settings.device
-        with Agent(algorithm, self._task.env, seed, n_envs=n_envs, workers=0, device=device) as agent:
+        with Agent(algorithm, self._task.env, seed, n_envs=n_envs, **self._hosting) as agent:
             for row in agent.iterate(self._settings.steps):
                 rows.append(row)
                 if give_up and give_up(row):
@@ -98,5 +99,6 @@ class Training:
             seconds=last["seconds"],
         )
         saved = Checkpoint(header, name_arrays("learned.state.policy", policy))
-        result = evaluate(load(saved, algorithm=algorithm), self._task.env, self._settings.episodes, seed)
+        agent = load(saved, algorithm=algorithm, **self._hosting)
+        result = evaluate(agent, self._task.env, self._settings.episodes, seed)
         return Finished(result.mean, result.capped, rows, saved)

@@ -26,6 +26,15 @@ class Hosting(Settings):
     restarts: Whole = setting(0, "Times that a crashed or hung environment is replaced.")
     ray: str | None = setting(None, "Address of a Ray cluster on which to run the workers.")
 
+    @property
+    def recovery(self) -> dict[str, Any] | None:
+        """What evaluation takes over from a run whose environment may be restarted."""
+        return (
+            {name: getattr(self, name) for name in ("restarts", "workers", "timeout")}
+            if self.restarts
+            else None
+        )
+
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class RunSettings(Hosting):

@@ -25,5 +25,8 @@ class Architecture(Settings):
     )
     squash: bool = setting(False, "Keep continuous actions in bounds with tanh instead of clipping.")
     state_dependent_std: bool = setting(False, "Let the network, not a free parameter, set the deviation.")
-    log_std_init: float = setting(-0.5, "Initial log-deviation of continuous actions, whose bounds are ±1.")
+    log_std_init: float | None = setting(
+        None,
+        "First log-deviation of continuous actions, whose bounds are ±1. By default -0.5 or less.",
+    )
     normalize_observations: bool = setting(True, "Standardise observations by running statistics.")

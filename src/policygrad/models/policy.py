@@ -2,6 +2,7 @@
 
 import abc
 import dataclasses
+import math
 from typing import Any, Self, cast
 
 import equinox as eqx
@@ -22,7 +23,7 @@ from policygrad.models.layers import Linear
 from policygrad.models.network import Network
 
 LOG_STD_RANGE = (-10.0, 2.0)
-MIN_CLONE_LOG_STD = -1.2
+MIN_CLONE_LOG_STD = -1.6
 FROZEN_COUNT = 1e30  # no batch moves statistics that stand for this many samples
 
 
@@ -66,6 +67,11 @@ class AbstractPolicy(eqx.Module):
         return cast(Self, source)
 
 
+def usual_log_std(n_continuous: int) -> float:
+    """The deviations add up to about 3 at most, since noise in many joints at once throws a body over."""
+    return min(max(math.log(3 / max(n_continuous, 1)), -2.0), -0.5)
+
+
 class Actor(eqx.Module):
     """The trained part of a policy: from inputs to a distribution over actions."""
 
@@ -81,7 +87,8 @@ class Actor(eqx.Module):
         n_outputs = (1 + dependent) * n + len(spaces.choices) * max(spaces.choices, default=0)
         # A small last layer starts every state off with the same, widest distribution.
         network = Network(spaces, architecture, n_outputs, key, gain=0.01)
-        log_std = jnp.full(n, architecture.log_std_init, "float32")
+        initial = architecture.log_std_init
+        log_std = jnp.full(n, usual_log_std(n) if initial is None else initial, "float32")
         if dependent:
             network = eqx.tree_at(
                 lambda it: it.head.bias, network, network.head.bias.at[n : 2 * n].set(log_std)

@@ -77,6 +77,8 @@ class Predictor:
             raise UsageError(f"The observation does not fit the space {layout.space}: {error!r}.") from None
         single = arrays[0].shape == parts[0].shape
         for mask in values[n_own:]:
+            if not (single or (np.iterable(mask) and all(map(np.iterable, mask)))):
+                raise UsageError(f"A batch of observations needs a mask for each, and not {mask!r}.")
             arrays.append(
                 flags(mask, self._spaces) if single else np.array([flags(row, self._spaces) for row in mask])
             )

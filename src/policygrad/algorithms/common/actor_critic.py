@@ -25,9 +25,7 @@ class Anchor(NamedTuple):
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class ActorCritic(Algorithm):
-    # The defaults where training starts from a policy.
-    WARMUP_STEPS: ClassVar[int]
-    ANCHOR_COEF: ClassVar[float] = 0.0
+    FINE_TUNING: ClassVar[dict[str, Any]]  # the defaults where training starts from a policy
 
     critic_hidden: Widths | None = setting(None, "Widths of the critic's layers. By default the actor's.")
     critic_activation: Activation | None = setting(None, "The critic's nonlinearity. By default the actor's.")
@@ -47,12 +45,13 @@ class ActorCritic(Algorithm):
 
     def starting_from(self, source: Architecture) -> Self:
         critic = self.critic_architecture
+        unset = {name for name in self.FINE_TUNING if name not in self.given}
+        unset |= {name for name in ("critic_warmup", "anchor_coef") if getattr(self, name) is None}
         return dataclasses.replace(
             super().starting_from(source),
             critic_hidden=critic.hidden,
             critic_activation=critic.activation,
-            critic_warmup=self.WARMUP_STEPS if self.critic_warmup is None else self.critic_warmup,
-            anchor_coef=self.ANCHOR_COEF if self.anchor_coef is None else self.anchor_coef,
+            **{name: value for name, value in self.FINE_TUNING.items() if name in unset},
         )
 
     def after_warmup(self, steps: Array, improved: Any, unchanged: Any) -> Any:

@@ -47,7 +47,7 @@ def policy_gradient(policy: Policy, batch: Batch, weights: Array) -> Actor:
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class Episodic(ActorCritic):
-    WARMUP_STEPS = 10_000
+    FINE_TUNING: ClassVar[dict[str, Any]] = {"critic_warmup": 10_000}
     N_EPISODES: ClassVar[int]
 
     n_episodes: Count | None = setting(

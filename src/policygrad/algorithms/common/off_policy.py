@@ -2,7 +2,7 @@
 
 import abc
 import dataclasses
-from typing import Annotated, Any, NamedTuple
+from typing import Annotated, Any, ClassVar, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -55,8 +55,8 @@ class Samples(NamedTuple):
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class OffPolicy(ActorCritic):
-    WARMUP_STEPS = 5000
-    ANCHOR_COEF = 1.0  # Q is only right near the actions in the replay, and the actor would exploit the rest
+    # Q is only right near the actions in the replay, and without the anchor the actor would exploit the rest.
+    FINE_TUNING: ClassVar[dict[str, Any]] = {"critic_warmup": 5000, "anchor_coef": 1.0}
 
     hidden: Widths = (256, 256)
     activation: Activation = "relu"

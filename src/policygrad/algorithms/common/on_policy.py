@@ -3,7 +3,7 @@
 import abc
 import dataclasses
 import functools
-from typing import Any, Literal, NamedTuple
+from typing import Any, ClassVar, Literal, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -25,6 +25,9 @@ from policygrad.settings import Count, Fraction, NonNegative, Positive, setting
 N_ENVS = 16
 ROLLOUT = 2048
 BATCH_SIZE = 256
+WARM_UP = {"critic_warmup": 8 * ROLLOUT}
+# A policy that works has long episodes, and with a short horizon it would trade their ends for quick reward.
+LONG_HORIZON = {"gamma": 0.999, "gae_lambda": 0.95, "critic_lambda": 1.0}
 
 
 class State(NamedTuple):
@@ -64,7 +67,7 @@ class Samples(NamedTuple):
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class OnPolicy(ActorCritic):
-    WARMUP_STEPS = 10 * ROLLOUT
+    FINE_TUNING: ClassVar[dict[str, Any]] = WARM_UP
 
     gamma: Fraction = 0.995
     n_steps: Count | None = setting(None, f"Steps per environment in a rollout. By default {ROLLOUT} in all.")
@@ -78,7 +81,10 @@ class OnPolicy(ActorCritic):
     advantage: Literal["gae", "td", "n-step", "monte-carlo"] | Estimator = setting(
         "gae", "Advantage estimator."
     )
-    gae_lambda: Fraction = setting(0.95, "GAE's trade of bias (0) for variance (1).")
+    gae_lambda: Fraction = setting(0.9, "GAE's trade of bias (0) for variance (1).")
+    critic_lambda: Fraction | None = setting(
+        0.98, "With GAE, the same trade in the returns that the critic learns. None takes gae_lambda."
+    )
     n_step: Count = setting(5, "Rewards that the n-step advantage sums before it bootstraps.")
 
     @abc.abstractmethod
@@ -130,6 +136,11 @@ class OnPolicy(ActorCritic):
         values = critic.values(policy, batch)
         advantage = self.estimator(batch, values.now, values.next, self.gamma)
         returns = advantage + values.now
+        if self.advantage == "gae" and self.critic_lambda is not None:
+            # The critic averages many returns, so it can bear their variance to be rid of its own bias.
+            returns = values.now + advantages.gae(
+                batch, values.now, values.next, self.gamma, self.critic_lambda
+            )
         optimiser = self.optimiser(self.critic_learning_rate * decay, self.max_grad_norm)
         critic = critic.rescaled(returns, batch.mask)
         fitted = critic.fit(values, returns, batch.mask, optimiser, key, **self.epochs(batch.mask))

@@ -3,16 +3,14 @@
 A run's `result.json` is written last and atomically, so a run without one has not happened.
 """
 
-import contextlib
 import json
 import os
 import re
 import zlib
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, Literal, TypeVar
 
-import filelock
 import msgspec
 
 from policygrad.errors import UsageError
@@ -22,12 +20,10 @@ from policygrad.experiments.training_job import Finished
 from policygrad.io import checkpoint, metrics
 from policygrad.io.atomic import replacing
 from policygrad.io.config import write_toml
+from policygrad.io.folders import INDEX_NAME, require_unused
 from policygrad.runs import CONFIG_NAME
 
-INDEX_NAME = "comparison.json"
 RESULT_NAME = "result.json"
-STUDY_NAME = "study.json"
-LOCK_NAME = ".lock"
 LONGEST_FILE_NAME = 60
 
 Stored = TypeVar("Stored")
@@ -93,31 +89,12 @@ def file_name(name: str) -> str:
     return safe if safe == name.replace(":", "-") else f"{safe}-{zlib.crc32(name.encode()):08x}"
 
 
-@contextlib.contextmanager
-def locked(folder: Path) -> Iterator[None]:
-    with contextlib.ExitStack() as stack:
-        try:
-            stack.enter_context(filelock.FileLock(folder / LOCK_NAME, blocking=False))
-        except filelock.Timeout:
-            raise UsageError(f"Another process is running an experiment in {folder}.") from None
-        except OSError as error:
-            raise UsageError(f"Cannot write in {folder}: {error.strerror}.") from None
-        yield
-
-
-def require_unused(folder: Path, *names: str) -> None:
-    """Refuse to begin an experiment beside a run or another experiment, or over any of `names`."""
-    for name in (checkpoint.FILE_NAME, INDEX_NAME, STUDY_NAME, *names):
-        if (folder / name).exists():
-            raise UsageError(f"{folder} is in use: it holds {name}. Give --out a new folder.")
-
-
 def enter(folder: Path, asked: Index, variants: Mapping[str, Record], envs: Mapping[str, Record]) -> None:
     """Add `asked` to the folder's index, unless a finished run there gave a name another meaning."""
     if is_comparison(folder):
         cells = {(cell.variant, cell.env): cell for cell in read_json(folder / INDEX_NAME, Index).cells}
     else:
-        require_unused(folder)
+        require_unused(folder, checkpoint.FILE_NAME)
         cells = {}
     for cell in asked.cells:
         names = cell.variant, cell.env

@@ -4,6 +4,7 @@ import math
 from typing import NamedTuple
 
 from policygrad.experiments.report.run import Run
+from policygrad.models.policy import usual_log_std
 
 FACTOR = 3
 MOST_REMEDIES = 3
@@ -70,10 +71,14 @@ def more_exploration(run: Run) -> list[Remedy | None]:
 
 def first_deviation(run: Run, wider: bool) -> Remedy | None:
     """The default, if the run has moved `log_std_init` the other way."""
-    change = run.defaults.get("log_std_init", math.nan) - run.number("log_std_init")
-    if not (run.spaces and run.spaces.n_continuous and (change > 0 if wider else change < 0)):
+    if not (run.spaces and run.spaces.n_continuous):
         return None
-    return restore(run, "log_std_init", f"starts with {'more' if wider else 'less'} noise in the actions")
+    default = run.defaults.get("log_std_init")
+    default = usual_log_std(run.spaces.n_continuous) if default is None else default
+    if not (default - run.number("log_std_init")) * (1 if wider else -1) > 0:
+        return None
+    why = f"starts with {'more' if wider else 'less'} noise in the actions"
+    return Remedy(f"--log-std-init {default:.2g}", why, restores_default=True)
 
 
 def best_of(*remedies: Remedy | None) -> list[Remedy]:

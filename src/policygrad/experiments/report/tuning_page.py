@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 
 from policygrad.experiments import compare
-from policygrad.experiments.compare.folder import STUDY_NAME, read_json
+from policygrad.experiments.compare.folder import read_json
 from policygrad.experiments.report import drawing
 from policygrad.experiments.report.comparison_page import comparison_page
 from policygrad.experiments.report.drawing import COLOURS, GREY, Chart
@@ -18,6 +18,7 @@ from policygrad.experiments.tune.results import CONFIG_NAME, Trial, winner_of
 from policygrad.experiments.tune.searching import Record
 from policygrad.experiments.tune.study import CHECKS
 from policygrad.io.config import read_toml
+from policygrad.io.folders import STUDY_NAME
 
 
 def is_study(folder: Path) -> bool:

@@ -29,8 +29,9 @@ from policygrad.experiments.tune.results import (
     judge,
     winner_of,
 )
-from policygrad.experiments.tune.space import Space, search_space
+from policygrad.experiments.tune.space import Space, held_settings, search_space
 from policygrad.experiments.tune.study import Pruner, Study, optuna
+from policygrad.io import checkpoint, folders
 from policygrad.io.config import write_toml
 
 FIRST_SEED = 10_000  # of the trials, one each: above any that the check can use
@@ -54,7 +55,7 @@ def tune(
     progress: bool = True,
     **settings: Any,
 ) -> Tuning:
-    """Search the settings that `algorithm` leaves at their defaults, going on from the trials in `out`.
+    """Search the settings that `algorithm` was not given, going on from the trials in `out`.
 
     `space` maps more settings, or the same ones, to lists of values in order. `settings` are those of
     `TuneSettings`, such as `trials` and `steps`.
@@ -70,8 +71,9 @@ def tune(
         Path("runs", stored.file_name(f"tune-{name}-{task.name}")) if out is None else Path(out).expanduser()
     )
     budget = {"steps": options.steps, "episodes": options.episodes}
-    with stored.locked(folder), open_jobs(options.processes, options.ray) as jobs:
-        trials = _resume(folder, Record(budget, base.record(), {"name": task.name} | task.record()))
+    with folders.locked(folder), open_jobs(options.processes, options.ray) as jobs:
+        held = {"what is held still": sorted(held_settings(base.algorithm))}
+        trials = _resume(folder, Record(budget, base.record() | held, {"name": task.name} | task.record()))
         trials = _search(folder, base, task, ladders, trials, options, jobs, progress)
         if all(trial.state == "failed" for trial in trials):
             raise WorkerError(f"Every trial failed. The first did so with:\n\n{trials[0].error}")
@@ -80,7 +82,7 @@ def tune(
         tuned = _changed(base, winner.settings if winner else {})
         if winner:
             of_check = CompareSettings(
-                **{key: value for key, value in vars(options).items() if key != "trials"}
+                **{key: value for key, value in options.to_dict().items() if key != "trials"}
             )
             rivals = {winner.name: tuned, DEFAULTS: base}
             check = complete(folder / "check", rivals, {task.name: task}, of_check, jobs, progress)
@@ -107,8 +109,8 @@ def _trial_path(folder: Path, trial: Trial) -> Path:
 
 def _resume(folder: Path, record: Record) -> list[Trial]:
     """The trials that have ended. If all failed there is nothing to keep, and the study begins again."""
-    if (folder / stored.STUDY_NAME).exists():
-        was = stored.read_json(folder / stored.STUDY_NAME, Record)
+    if (folder / folders.STUDY_NAME).exists():
+        was = stored.read_json(folder / folders.STUDY_NAME, Record)
         trials = read(folder)
         if any(trial.state != "failed" for trial in trials):
             for part in "budget", "algorithm", "environment":
@@ -117,8 +119,8 @@ def _resume(folder: Path, record: Record) -> list[Trial]:
         for trial in trials:
             _trial_path(folder, trial).unlink()
     else:
-        stored.require_unused(folder, "trials", "check", CONFIG_NAME)
-    stored.write_json(folder / stored.STUDY_NAME, record)
+        folders.require_unused(folder, checkpoint.FILE_NAME, "trials", "check", CONFIG_NAME)
+    stored.write_json(folder / folders.STUDY_NAME, record)
     return []
 
 

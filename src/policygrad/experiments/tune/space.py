@@ -22,7 +22,7 @@ SEARCHED = {
     "npg": (*_ON_POLICY, "target_kl", "cg_damping"),
     "trpo": (*_ON_POLICY, "target_kl", "cg_damping"),
     "cpo": ("gamma", "gae_lambda", "critic_learning_rate", "target_kl"),
-    "ppo": (*_ON_POLICY, "learning_rate", "n_epochs", "batch_size", "clip_range", "ent_coef"),
+    "ppo": (*_ON_POLICY, "learning_rate", "adaptive_kl", "n_epochs", "batch_size", "clip_range", "ent_coef"),
     "sac": (*_REPLAY, "initial_temperature"),
     "mpo": (*_REPLAY, "mean_kl", "discrete_kl"),
 }
@@ -41,11 +41,18 @@ RATE_FACTORS = 0.1, 0.2, 1 / 3, 0.5, 1, 2, 10 / 3, 5, 10
 FEWEST_UPDATES = 8  # that a longer rollout must leave room for
 
 
+def held_settings(algorithm: Algorithm) -> set[str]:
+    """Those that the user chose. Where all were given, as by a run's config.toml, those that differ."""
+    chose_some = len(algorithm.given) < len(algorithm.describe())
+    return set(algorithm.given if chose_some else changed_settings(algorithm))
+
+
 def search_space(algorithm: Algorithm, plan: Plan, steps: int, given: Mapping[str, Any]) -> Space:
     """The ladders of the settings that the user has left alone, and those `given`."""
     fields = algorithm.describe()
     names = SEARCHED.get(name_of(algorithm), ANY_ALGORITHM)
-    free = fields.keys() - changed_settings(algorithm).keys()
+    present = {name: getattr(algorithm, name) for name in fields}
+    free = fields.keys() - held_settings(algorithm)
     space = {name: _ladder(name, getattr(algorithm, name), plan, steps) for name in names if name in free}
     for name, values in given.items():
         if name not in fields:
@@ -53,7 +60,7 @@ def search_space(algorithm: Algorithm, plan: Plan, steps: int, given: Mapping[st
         values = values.tolist() if hasattr(values, "tolist") else values
         if not isinstance(values, list | tuple | range) or not values or any(map(callable, values)):
             raise UsageError(f"The space gives {name} as {values!r}. Give a list of plain values to try.")
-        tried = (algorithm.from_dict(vars(algorithm) | {name: value}) for value in values)
+        tried = (algorithm.from_dict(present | {name: value}) for value in values)
         space[name] = list(dict.fromkeys(getattr(each, name) for each in tried))
     # A ladder of one rung that is the present value only holds its setting still.
     space = {name: rungs for name, rungs in space.items() if rungs != [getattr(algorithm, name)]}

@@ -22,7 +22,7 @@ from policygrad.algorithms.common.episodic import policy_metrics
 from policygrad.algorithms.off_policy_pg import Played
 from policygrad.algorithms.reinforce import Reinforce, State
 from policygrad.batch import Batch
-from policygrad.envs.masks import add_mask
+from policygrad.envs.masks import add_mask, offers_mask
 from policygrad.envs.seeds import Stream, env_seeds
 from policygrad.envs.source import Source, open_source
 from policygrad.errors import UsageError
@@ -85,9 +85,10 @@ def variance(
     with contextlib.ExitStack() as stack:
         source = open_source(env)
         stack.enter_context(source.resources)
+        if offers_mask(source):
+            add_mask(source)
+            policy = policy and policy.with_mask()
         if policy is not None:
-            if policy.spaces.adds_mask:
-                add_mask(source)
             policy.spaces.require_match(source.spaces)
         fitter = Reinforce(
             baseline="action-dependent",  # which fits both critics

@@ -1,0 +1,39 @@
+"""What adapts by itself, so that nobody need tune it."""
+
+import numpy as np
+import pytest
+from gymnasium.spaces import Box
+
+import policygrad as pg
+
+from support import agent_for
+from toy_envs import Toy, noisy
+
+
+def aim():
+    return Toy(action_space=Box(-1, 1, (1,)), reward=lambda env, action: -abs(float(action[0]) - 0.3))
+
+
+def test_ppos_rate_falls_until_the_kl_is_near_its_target():
+    def late_kl(adaptive_kl):
+        return np.median(
+            [row["kl"] for row in agent_for("ppo", aim, adaptive_kl=adaptive_kl).iterate(8000)][2:]
+        )
+
+    assert 0.001 < late_kl(0.003) < 0.009 < late_kl(None)
+
+
+def test_ppos_rate_rises_only_so_far():
+    *_, last = agent_for("ppo", noisy, learning_rate=3e-9).iterate(1000)
+    assert last["learning_rate"] == pytest.approx(1e-8)
+
+
+@pytest.mark.parametrize(("joints", "deviation"), [(1, np.exp(-0.5)), (8, 3 / 8), (100, np.exp(-2))])
+def test_many_joints_start_with_less_noise_in_each(joints, deviation):
+    agent = agent_for("ppo", lambda: Toy(action_space=Box(-1, 1, (joints,))))
+    np.testing.assert_allclose(np.exp(agent.policy.actor.log_std), deviation, rtol=1e-6)
+
+
+def test_settings_are_named():
+    with pytest.raises(pg.UsageError, match="PPO takes only named settings, and was given 'MlpPolicy'"):
+        pg.PPO("MlpPolicy", "CartPole-v1")
