@@ -21,6 +21,7 @@ from policygrad.io.folders import locked
 
 import toy_envs
 from support import arrays, assert_identical, small, wait_until
+from toy_envs import Toy
 
 ENV = "jax:CartPole-v1"
 A2C = small("a2c")
@@ -188,6 +189,7 @@ SCRIPT = f"""
 import pathlib, sys, time
 import gymnasium, policygrad as pg, toy_envs
 from support import small
+from toy_envs import Toy
 print("top level")
 
 def reward(env, action):

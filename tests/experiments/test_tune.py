@@ -148,5 +148,5 @@ def test_a_study_whose_every_trial_fails_says_why_and_can_begin_again(tmp_path):
 
 def test_a_setting_given_at_its_default_is_held_too():
     algorithm = pg.PPO(gamma=pg.PPO().gamma)
-    assert "gamma" not in search_space(algorithm, Plan(16, 128), 10**5, {})
-    assert "gamma" in search_space(pg.PPO.from_dict(algorithm.to_dict()), Plan(16, 128), 10**5, {})
+    assert "gamma" not in space_of(algorithm, 10**5)
+    assert "gamma" in space_of(pg.PPO.from_dict(algorithm.to_dict()), 10**5)
