@@ -47,7 +47,7 @@ def test_target_kl_ends_an_update_early():
 
 
 def test_trpo_keeps_to_its_limit():
-    agent = agent_for("trpo", noisy)
+    agent = agent_for("trpo", noisy, target_kl=0.01)
     metrics = [last_metrics(agent, 64) for _ in range(20)]
     assert all(row["kl"] <= 0.01 + 1e-6 and row["predicted_improvement"] >= 0 for row in metrics)
     assert np.median([row["kl"] for row in metrics]) > 0.003

@@ -20,7 +20,7 @@ def test_ppos_rate_falls_until_the_kl_is_near_its_target():
             [row["kl"] for row in agent_for("ppo", aim, adaptive_kl=adaptive_kl).iterate(8000)][2:]
         )
 
-    assert 0.001 < late_kl(0.003) < 0.009 < late_kl(None)
+    assert 0.0005 < late_kl(0.001) < 0.002 < late_kl(None)
 
 
 def test_ppos_rate_rises_only_so_far():

@@ -22,7 +22,7 @@ def aim_at(target):
 
 @pytest.fixture(scope="module")
 def source():
-    return agent_for("ppo", aim_at(0.5), hidden=(8,), shared_backbone=True).learn(4000)
+    return agent_for("ppo", aim_at(0.5), hidden=(8,), shared_backbone=True, adaptive_kl=None).learn(4000)
 
 
 def tuned(name, source, env, **settings):

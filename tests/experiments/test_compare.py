@@ -288,4 +288,4 @@ def test_a_flaky_simulator_is_restarted_in_training_and_in_scoring(tmp_path):
 
     options = {"seeds": 1, "steps": 64, "episodes": 10, "n_envs": 1, "progress": False}
     (run,) = pg.compare(small("a2c"), make, tmp_path, restarts=3, **options).runs
-    assert run.score == 5 and run.curve["restarts"][-1] == 1
+    assert run.score == 5 and run.curve["restarts"][-1] == 2

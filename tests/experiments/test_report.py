@@ -66,7 +66,7 @@ RECIPES = {
     "centred": (A2C, steering(0.3), 10_000),
     "within-limit": (CPO, toy(), 12_000),
     "saturated": (A2C, steering(1), 32_000),
-    "rash": (pg.PPO(hidden=(16,), learning_rate=0.3), "jax:CartPole-v1", 20_000),
+    "rash": (pg.PPO(hidden=(16,), learning_rate=0.3, adaptive_kl=None), "jax:CartPole-v1", 20_000),
     "hasty": (HASTY, "jax:CartPole-v1", 50_000),
     "endless": (A2C, toy(length=10**9), 33_000),
     "unrewarded": (A2C, toy(reward=lambda env, action: 0.0), 26_000),

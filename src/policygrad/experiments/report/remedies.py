@@ -74,7 +74,7 @@ def first_deviation(run: Run, wider: bool) -> Remedy | None:
     if not (run.spaces and run.spaces.n_continuous):
         return None
     default = run.defaults.get("log_std_init")
-    default = usual_log_std(run.spaces.n_continuous) if default is None else default
+    default = usual_log_std(run.spaces.n_continuous) if default in (None, "none") else default
     if not (default - run.number("log_std_init")) * (1 if wider else -1) > 0:
         return None
     why = f"starts with {'more' if wider else 'less'} noise in the actions"

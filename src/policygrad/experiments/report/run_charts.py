@@ -120,7 +120,11 @@ def cost_chart(run: Run) -> Chart | None:
 
 def kl_charts(run: Run) -> list[Chart | None]:
     steps, caption = run["steps"], "How far an update moved the policy: the mean KL(old ‖ new)."
-    bound = limit("limit", steps, run["kl_limit"]) or limit("target", steps, run.number("target_kl"))
+    adaptive = (
+        math.nan if run.settings.get("kl_penalty") in ("forward", "reverse") else run.number("adaptive_kl")
+    )
+    target = limit("target", steps, run.number("target_kl")) or limit("target", steps, adaptive)
+    bound = limit("limit", steps, run["kl_limit"]) or target
     caption += "" if bound else " Nothing limits it in this run. Up to about 0.03 is usual."
     charts = [metric_chart(run, "kl", "kl", "KL of an update", caption, bound, **_scale_for(run.known("kl")))]
     for part, noun in (("mean", "mean"), ("std", "deviation"), ("discrete", "choices")):
