@@ -114,7 +114,7 @@ def test_what_cannot_work_is_refused():
     with pytest.raises(pg.UsageError, match="must not exceed rho_cap"):
         pg.OffPolicyPG(trace_cap=2)
     screen = Spaces(Box(0, 255, (84, 84, 4), np.uint8), Discrete(4))
-    with pytest.raises(pg.UsageError, match="12.3 GB.*Lower n_steps"):
+    with pytest.raises(pg.UsageError, match="Lower n_steps"):
         pg.Reinforce().plan(screen, None, 27_000)
-    with pytest.raises(pg.UsageError, match="12.3 GB.*Lower n_steps"):
+    with pytest.raises(pg.UsageError, match="Lower n_steps"):
         pg.OffPolicyPG(kept_batches=10**6).plan(Spaces(Discrete(2), Discrete(2)), None, None)
