@@ -25,4 +25,5 @@ def trainer(work):
     else:
         algorithm = pg.PPO(n_epochs=work.n_epochs, recurrent=work.recurrent, adaptive_kl=None, **shared)
     agent = pg.Agent(algorithm, work.env, n_envs=work.n_envs, progress=False)
-    return lambda: agent.learn(work.chunk)
+    # A row that only resets is no step, and asking for a whole chunk would then take one more rollout.
+    return lambda: agent.learn(work.chunk - work.n_envs * work.n_steps // 2)

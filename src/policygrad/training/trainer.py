@@ -120,6 +120,7 @@ class Trainer:
             try:
                 while self.counts.steps < goal:
                     packed = self._loop(goal, tallies) if self._one_loop else self._round(tallies)
+                metrics = unpack(packed)  # waits for the update, which may still be running on other threads
             finally:
                 if tallies:
                     self.counts.episodes += len(self.episodes.add(Tally.join(tallies)))
@@ -129,7 +130,7 @@ class Trainer:
         return {
             **dataclasses.asdict(self.counts),
             **self.episodes.summary(self.plan.costs),
-            **unpack(packed),
+            **metrics,
             **self.collector.metrics(),
             "updates": self._updates,
             "steps_per_second": (self.counts.steps - before) / seconds,
