@@ -33,10 +33,12 @@ def each(summary):
     return f"{', '.join(f'{score:.4g}' for score in summary.scores)} | {summary.mean.value:.4g}"
 
 
-def on_mujoco(name, folder):
+def on_mujoco(name, folder, given_seeds):
     steps, seeds, returns = PUBLISHED[name]
     published, shares = dict(zip(MUJOCO, returns, strict=False)), []
-    for it in pg.compare(name, list(published), folder / name, steps=steps, seeds=seeds).summaries.values():
+    for it in pg.compare(
+        name, list(published), folder / name, steps=steps, seeds=given_seeds or seeds
+    ).summaries.values():
         shares.append(it.mean.value / published[it.env])
         print(
             f"| {name} | {it.env} | {each(it)} | {published[it.env]} | {shares[-1]:.0%} | {it.seconds:.0f} |"
@@ -44,11 +46,13 @@ def on_mujoco(name, folder):
     print(f"| {name} | Geometric mean | | | | {geometric_mean(shares):.0%} | |", flush=True)
 
 
-def elsewhere(name, folder):
+def elsewhere(name, folder, given_seeds):
     import tasks
 
     steps = 30_000 if name in ("sac", "mpo") else 300_000
-    result = pg.compare(name, list(ELSEWHERE), folder / f"{name}-elsewhere", steps=steps, seeds=3)
+    result = pg.compare(
+        name, list(ELSEWHERE), folder / f"{name}-elsewhere", steps=steps, seeds=given_seeds or 3
+    )
     for it in result.summaries.values():
         good = ELSEWHERE[it.env] or tasks.return_of_rule(it.env)
         print(f"| {name} | {it.env} | {each(it)} | {good:.4g} | | {it.seconds:.0f} |", flush=True)
@@ -58,12 +62,13 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("algorithms", metavar="ALGO", nargs="+")
     parser.add_argument("--elsewhere", action="store_true")
+    parser.add_argument("--seeds", type=int, help="By default five for PPO and TRPO on MuJoCo, else three.")
     parser.add_argument("--out", type=Path, default=Path("runs/scores"))
     arguments = parser.parse_args()
     print("| Algorithm | Task | Return of each seed | Mean | Mark | Share | Seconds on one core |")
     print("|---|---|---|---|---|---|---|")
     for name in arguments.algorithms:
-        (elsewhere if arguments.elsewhere else on_mujoco)(name, arguments.out)
+        (elsewhere if arguments.elsewhere else on_mujoco)(name, arguments.out, arguments.seeds)
 
 
 if __name__ == "__main__":

@@ -26,7 +26,7 @@ class TRPO(CheckedTrustRegion):
 
     FINE_TUNING = WARM_UP | LONG_HORIZON | {"target_kl": 0.01}
 
-    target_kl: Positive = 0.02
+    target_kl: Positive = 0.015
 
     def improve(
         self, actor: Actor, carry: Array, samples: Samples, decay: Array, key: Array
