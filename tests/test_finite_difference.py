@@ -228,6 +228,7 @@ def test_the_controllers_own_exception_reaches_the_caller():
         ({"controller": with_if, "parameters": [1], "scales": [0]}, "scales cannot be"),
         ({"directions": "coordinate", "hidden": (64, 64)}, "4,418 parameters"),
         ({"n_steps": 10**9}, "GB"),
+        ({"n_steps": 1, "n_directions": 2000, "hidden": (1000, 1000)}, "the limit is 8 GB"),
     ],
 )
 def test_settings_that_cannot_work_are_refused(settings, message):

@@ -101,7 +101,7 @@ class FiniteDifference(Algorithm):
             )
         episodes = 2 * (size if self.directions == "coordinate" else self.n_directions)
         n_steps = self.n_steps or time_limit or N_STEPS
-        self.require_batch_fits(spaces, n_steps, episodes, "episodes")
+        self.require_batch_fits(spaces, n_steps, episodes, "episodes", floats_each=size)
         return Plan(n_envs or min(episodes, MAX_ENVS), n_steps, episodes, episodes_per_seed=2)
 
     def init_policy(self, key: Array, spaces: Spaces) -> Tunable:

@@ -47,10 +47,14 @@ class Algorithm(Architecture, abc.ABC):
     def plan(self, spaces: Spaces, n_envs: int | None, time_limit: int | None) -> Plan:
         """`n_envs` is None where the algorithm may choose. Raises `UsageError` for what cannot work."""
 
-    def require_batch_fits(self, spaces: Spaces, n_steps: int, n_columns: int, columns: str) -> None:
+    def require_batch_fits(
+        self, spaces: Spaces, n_steps: int, n_columns: int, columns: str, floats_each: int = 0
+    ) -> None:
+        """`floats_each` is what a column needs beside its steps."""
         parts = zip(spaces.observation.parts, spaces.observation_dtypes, strict=True)
         observed = self.frame_stack * sum(part.size * np.dtype(dtype).itemsize for part, dtype in parts)
         size = n_steps * n_columns * (2 * observed + 4 * (spaces.action_size + sum(self.hidden)))
+        size += 4 * n_columns * floats_each
         if size > MAX_BATCH_BYTES:
             raise UsageError(
                 f"{n_columns:,} {columns} of {n_steps:,} steps need {size / 1e9:,.1f} GB, and the limit is "
