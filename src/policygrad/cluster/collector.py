@@ -19,6 +19,7 @@ from policygrad.batch import Batch
 from policygrad.cluster.actor import Actor, LostError
 from policygrad.cluster.connection import POLL_SECONDS, Connection, beside_others, working_nodes
 from policygrad.cluster.share import Job
+from policygrad.envs.channel import pickled
 from policygrad.envs.seeds import Stream, env_seeds
 from policygrad.envs.source import Compiled, Copies, Source
 from policygrad.envs.spaces import Spaces
@@ -55,7 +56,8 @@ class ClusterCollector(Collector):
         if workers == 0:
             raise UsageError("On a cluster, workers is the number of actors. Give 1 or more.")
         self.n_envs, self.n_steps = plan.n_envs, plan.n_steps
-        self._job = _pickled(Job(_maker(source), source.spaces, plan, deterministic, timeout, restarts))
+        job = Job(_maker(source), source.spaces, plan, deterministic, timeout, restarts)
+        self._job = pickled(job, "The function that makes the environment cannot be sent to the cluster")
         source.resources.close()  # this machine's copy may hold a port or a licence that an actor needs
         # An actor times its own steps. This is for one that is frozen whole.
         self._patience = (timeout + START_SECONDS * restarts) * (plan.n_steps + 1) + START_SECONDS
@@ -212,13 +214,3 @@ def _maker(source: Source) -> Any:
             "environment. Pass a Gymnasium id, or a function that makes one environment."
         )
     return source.make
-
-
-def _pickled(job: Job) -> bytes:
-    try:
-        return cloudpickle.dumps(job)
-    except Exception as error:  # pickling can raise anything
-        raise UsageError(
-            f"The function that makes the environment cannot be sent to the cluster ({error}). "
-            "Open files, locks and connections inside it."
-        ) from error

@@ -10,9 +10,23 @@ from typing import Any
 
 import cloudpickle
 
+from policygrad.errors import UsageError
+
 _HEADER = struct.Struct("q")  # a step's row, or minus the length of the pickle that follows
 # Waking a sleeping process takes about as long as a simulator's step, so a short wait is spent awake.
 SPIN_SECONDS = 300e-6
+
+
+def pickled(
+    value: Any, problem: str = "The environment or the algorithm cannot be sent to another process"
+) -> bytes:
+    try:
+        return cloudpickle.dumps(value)
+    except Exception as error:  # pickling can raise anything
+        raise UsageError(
+            f"{problem} ({error}). "
+            "Open files, locks and connections inside the function that makes the environment."
+        ) from error
 
 
 class Channel:

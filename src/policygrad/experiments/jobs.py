@@ -20,6 +20,7 @@ import cloudpickle
 import loky
 import psutil
 
+from policygrad.envs.channel import pickled
 from policygrad.errors import UsageError
 
 ENVIRONMENT = {
@@ -88,16 +89,6 @@ def open_jobs(processes: int | None = None, ray: str | None = None) -> Iterator[
         else:
             cluster = stack.enter_context(importlib.import_module("policygrad.cluster").executor(ray))
             yield Jobs([cluster] * (processes or cluster.slots))
-
-
-def pickled(value: Any) -> bytes:
-    try:
-        return cloudpickle.dumps(value)
-    except Exception as error:  # pickling can raise anything
-        raise UsageError(
-            f"The environment or the algorithm cannot be sent to another process ({error}). "
-            "Open files, locks and connections inside the function that makes the environment."
-        ) from error
 
 
 def explain(error: BaseException) -> str:

@@ -5,6 +5,7 @@ from typing import Annotated, Literal
 
 from msgspec import Meta
 
+from policygrad.io.config import Hosting
 from policygrad.settings import Count, Positive, Settings, Whole, setting
 
 Seeds = Annotated[int, Meta(ge=1, le=4096)]
@@ -20,7 +21,9 @@ class ExperimentSettings(Settings):
     )
     device: Literal["cpu", "gpu"] | None = setting(None, "By default a GPU, where there is one and it pays.")
     restarts: Whole = setting(0, "Times in each run that a crashed or hung environment is replaced.")
-    timeout: Positive = setting(300.0, "With restarts, seconds after which an environment counts as hung.")
+    timeout: Positive = setting(
+        Hosting.timeout, "With restarts, seconds after which an environment counts as hung."
+    )
     ray: str | None = setting(None, "Address of a Ray cluster over which to spread the runs.")
 
 

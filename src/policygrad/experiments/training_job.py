@@ -9,9 +9,10 @@ import numpy as np
 
 from policygrad.agent import Agent, evaluate, load
 from policygrad.algorithms import name_of
+from policygrad.envs.channel import pickled
 from policygrad.envs.source import open_source
 from policygrad.experiments.entrants import Task, Variant
-from policygrad.experiments.jobs import explain, pickled
+from policygrad.experiments.jobs import explain
 from policygrad.experiments.settings import ExperimentSettings
 from policygrad.io.checkpoint import Checkpoint, Header, name_arrays
 from policygrad.models.policy import AbstractPolicy

@@ -12,12 +12,13 @@ from typing import Any
 
 import jax
 
+from policygrad.envs.channel import pickled
 from policygrad.envs.source import EnvLike
 from policygrad.errors import UsageError
 from policygrad.experiments.compare.folder import Cell, Index, enter, read_runs, store
 from policygrad.experiments.compare.results import Comparison, Run, last_line
 from policygrad.experiments.entrants import Task, Variant, VariantLike, tasks_of, variants_of
-from policygrad.experiments.jobs import Jobs, open_jobs, pickled
+from policygrad.experiments.jobs import Jobs, open_jobs
 from policygrad.experiments.settings import CompareSettings
 from policygrad.experiments.training_job import Training
 from policygrad.io.folders import locked

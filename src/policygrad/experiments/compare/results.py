@@ -38,8 +38,7 @@ class Run:
         """Each column of the run's metrics, such as `steps`, `seconds` and `return`, read from disk."""
         if self.score is None:
             return {}
-        names, rows = metrics.read_metrics(self.folder / metrics.FILE_NAME)
-        return dict(zip(names, np.reshape(rows, (-1, len(names))).T, strict=True))
+        return metrics.read_columns(self.folder / metrics.FILE_NAME)
 
 
 class Summary(NamedTuple):

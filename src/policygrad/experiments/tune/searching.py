@@ -11,12 +11,13 @@ from typing import Any, Literal
 import msgspec
 
 from policygrad.algorithms import name_of
+from policygrad.envs.channel import pickled
 from policygrad.envs.source import EnvLike
 from policygrad.errors import WorkerError
 from policygrad.experiments.compare import folder as stored
 from policygrad.experiments.compare.comparing import complete
 from policygrad.experiments.entrants import Task, Variant, VariantLike, changed_settings, variant_of
-from policygrad.experiments.jobs import Jobs, open_jobs, pickled
+from policygrad.experiments.jobs import Jobs, open_jobs
 from policygrad.experiments.settings import CompareSettings, TuneSettings
 from policygrad.experiments.training_job import Training
 from policygrad.experiments.tune.results import (

@@ -13,6 +13,7 @@ from policygrad.errors import UsageError
 from policygrad.io.demonstrations import minari_folder
 from policygrad.io.demonstrations.data_set import Episode
 from policygrad.io.demonstrations.names import array_name, column_names, require_distinct
+from policygrad.io.outputs import explaining_failure
 
 MAX_COLUMNS = 16_000  # about all that a spreadsheet shows
 
@@ -36,15 +37,13 @@ def require_writable(path: Path, spaces: Spaces) -> None:
 
 def write_episodes(path: Path, spaces: Spaces, episodes: Sequence[Episode]) -> None:
     """`path` appears whole or not at all."""
-    try:
+    with explaining_failure(path):
         path.parent.mkdir(parents=True, exist_ok=True)
         with tempfile.TemporaryDirectory(prefix=".recording-", dir=path.parent) as scratch:
             draft = Path(scratch, path.name).resolve()  # Minari cannot write to a relative path
             _WRITERS[path.suffix.lower()](draft, spaces, episodes)
             require_writable(path, spaces)
             draft.rename(path)
-    except OSError as error:
-        raise UsageError(f"Could not write {path}: {error.strerror or error}.") from None
 
 
 def _parts(spaces: Spaces) -> Iterator[tuple[str, Part]]:
