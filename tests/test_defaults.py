@@ -37,3 +37,9 @@ def test_many_joints_start_with_less_noise_in_each(joints, deviation):
 def test_settings_are_named():
     with pytest.raises(pg.UsageError, match="PPO takes only named settings, and was given 'MlpPolicy'"):
         pg.PPO("MlpPolicy", "CartPole-v1")
+
+
+@pytest.mark.parametrize("algorithm", [pg.PPO, pg.TRPO, pg.NPG, pg.A2C, pg.CPO, pg.Reinforce, pg.OffPolicyPG])
+def test_a_rollout_that_cannot_fit_is_refused(algorithm):
+    with pytest.raises(pg.UsageError, match="the limit is 8 GB"):
+        pg.Agent(algorithm(n_steps=10**9), "CartPole-v1")

@@ -16,7 +16,7 @@ from jax import Array
 from policygrad.algorithms.common.action_value_critic import ActionValueCritic, Targets
 from policygrad.algorithms.common.base import Plan
 from policygrad.algorithms.common.first_order import FirstOrder
-from policygrad.algorithms.common.on_policy import N_ENVS, Critique, Samples
+from policygrad.algorithms.common.on_policy import Critique, Samples
 from policygrad.batch import Batch, Metrics
 from policygrad.envs.spaces import Spaces
 from policygrad.errors import UsageError
@@ -81,8 +81,10 @@ class A2C(FirstOrder):
             )
         if self.critic == "q" and self.recurrent:
             raise UsageError('A Q critic has no memory. Use critic="v" with recurrent.')
-        n_envs = n_envs or N_ENVS
-        return Plan(n_envs, self.n_steps or max(ROLLOUT // n_envs, 8))
+        return super().plan(spaces, n_envs, time_limit)
+
+    def usual_steps(self, n_envs: int, time_limit: int | None) -> int:
+        return max(ROLLOUT // n_envs, 8)
 
     def init_critic(self, key: Array, policy: Policy, plan: Plan) -> Any:
         if self.critic == "v":

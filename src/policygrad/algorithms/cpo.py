@@ -16,7 +16,7 @@ from jax import Array
 
 from policygrad.algorithms.common.base import Plan
 from policygrad.algorithms.common.cost_critic import CostCritic, Forecast, Totals, running_totals
-from policygrad.algorithms.common.on_policy import N_ENVS, Critique, OnPolicy, Samples
+from policygrad.algorithms.common.on_policy import Critique, OnPolicy, Samples
 from policygrad.algorithms.common.trust_region import CheckedTrustRegion, LocalModel
 from policygrad.algorithms.common.value_critic import ValueCritic
 from policygrad.batch import Batch, Metrics
@@ -67,8 +67,11 @@ class CPO(CheckedTrustRegion):
     )
 
     def plan(self, spaces: Spaces, n_envs: int | None, time_limit: int | None) -> Plan:
-        n_envs, episode = n_envs or N_ENVS, min(time_limit or 16, LONGEST_WHOLE_EPISODE)
-        return Plan(n_envs, self.n_steps or episode * math.ceil(ROLLOUT / n_envs / episode), costs=True)
+        return super().plan(spaces, n_envs, time_limit)._replace(costs=True)
+
+    def usual_steps(self, n_envs: int, time_limit: int | None) -> int:
+        episode = min(time_limit or 16, LONGEST_WHOLE_EPISODE)
+        return episode * math.ceil(ROLLOUT / n_envs / episode)
 
     def criticise(self, policy: Policy, critic: Critics, batch: Batch, decay: Array, key: Array) -> Critique:
         reward_key, cost_key = jax.random.split(key)

@@ -46,6 +46,7 @@ class ActorCritic(Algorithm):
     def starting_from(self, source: Architecture) -> Self:
         critic = self.critic_architecture
         unset = {name for name in self.FINE_TUNING if name not in self.given}
+        # For these two, None asks for the default, as in a run's own config.toml.
         unset |= {name for name in ("critic_warmup", "anchor_coef") if getattr(self, name) is None}
         return dataclasses.replace(
             super().starting_from(source),

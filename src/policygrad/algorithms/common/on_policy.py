@@ -98,9 +98,12 @@ class OnPolicy(ActorCritic):
 
     def plan(self, spaces: Spaces, n_envs: int | None, time_limit: int | None) -> Plan:
         n_envs = n_envs or N_ENVS
-        n_steps = self.n_steps or max(ROLLOUT // n_envs, 16)
+        n_steps = self.n_steps or self.usual_steps(n_envs, time_limit)
         self.require_batch_fits(spaces, n_steps, n_envs, "environments")
         return Plan(n_envs, n_steps)
+
+    def usual_steps(self, n_envs: int, time_limit: int | None) -> int:
+        return max(ROLLOUT // n_envs, 16)
 
     @property
     def critic_is_independent(self) -> bool:
