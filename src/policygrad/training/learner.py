@@ -1,12 +1,12 @@
 """Holds an algorithm's state and runs its compiled update."""
 
 import functools
-import os
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
+import loky
 import numpy as np
 
 from policygrad import runtime
@@ -51,7 +51,7 @@ class Learner:
         self._policy_structure: Any = jax.tree.structure(learned.state.policy)
         self._programs = _programs(algorithm, self._structure)
         self._thread = ThreadPoolExecutor(1, "critic") if two_threads else None
-        self._traced = False
+        self._traced, self._one_core = False, loky.cpu_count() == 1
 
     @property
     def learned(self) -> Learned:
@@ -71,7 +71,7 @@ class Learner:
             jax.eval_shape(programs.traced, self._leaves, batch)
             self._traced = True
         critic = self._thread.submit(lambda: jax.block_until_ready(programs.critic_half(self._leaves, batch)))
-        if os.environ.get("PJRT_NPROC") == "1":  # XLA's thread count: this process has been given one core
+        if self._one_core:  # still as two halves, so that the number of cores changes no result
             critic.result()
         leaves, metrics = programs.actor_half(self._leaves, batch)
         leaves[programs.critic] = critic.result()
