@@ -3,7 +3,7 @@ import policygrad as pg
 from workloads import BUFFER_SIZE, LEARNING_STARTS
 
 
-def trainer(work):
+def agent_for(work):
     shared = {
         "n_steps": work.n_steps,
         "batch_size": work.batch_size,
@@ -24,6 +24,10 @@ def trainer(work):
         algorithm = pg.TRPO(n_epochs=work.n_epochs, cg_max_steps=15, **shared)
     else:
         algorithm = pg.PPO(n_epochs=work.n_epochs, recurrent=work.recurrent, adaptive_kl=None, **shared)
-    agent = pg.Agent(algorithm, work.env, n_envs=work.n_envs, progress=False)
+    return pg.Agent(algorithm, work.env, n_envs=work.n_envs, progress=False)
+
+
+def trainer(work):
+    agent = agent_for(work)
     # A row that only resets is no step, and asking for a whole chunk would then take one more rollout.
     return lambda: agent.learn(work.chunk - work.n_envs * work.n_steps // 2)
