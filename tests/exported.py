@@ -71,6 +71,11 @@ KINDS = {
     "own network": (pg.PPO(network=own_network), VECTOR, TORQUES),
     "controller": (controller(swing_up, 1.0, 1.5, 0.5), VECTOR, Box(-2, 2, (1,))),
     "controller near 1e9": (controller(lambda gain, seen: gain * (seen - 1e9), 1.5), FAR, TORQUES),
+    "branching controller": (
+        controller(lambda gain, seen: jax.lax.cond(seen[0] > 0, jnp.sin, jnp.cos, gain * seen[1]), 1.5),
+        VECTOR,
+        Box(-1, 1),
+    ),
     "table controller": (controller(lambda table, seen: table[seen], 0.1, 0.7, -1), Discrete(3), Box(-1, 1)),
 }
 

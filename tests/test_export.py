@@ -119,6 +119,7 @@ def test_a_checkpoint_of_the_users_own_code_asks_for_it(algorithm, tmp_path):
     [
         (pg.PPO(network=lambda *_: eqx.nn.Lambda(jnp.sort)), VECTOR, "the JAX primitive 'sort'"),
         (controller(lambda gain, seen: gain if seen[0] > 0 else -gain, 1.0), VECTOR, "jnp.where in place"),
+        (controller(lambda gain, seen: abs(seen[0] + gain * 1j), 1.0), VECTOR, "complex numbers"),
         (pg.PPO(), Dict({"a.b": VECTOR, "a": Dict(b=Discrete(2))}), "one name in ONNX"),
     ],
 )
@@ -132,15 +133,14 @@ def arithmetic(x):
     within_one = x / 5
     unary = [
         getattr(lax, name)(within_one + 2 * (name in ("sqrt", "log", "acosh")))
-        for name in sorted(
-            ELEMENTWISE.keys() - {"add", "sub", "mul", "div", "pow", "max", "min", "round_to_even"}
-        )
+        for name in sorted(ELEMENTWISE.keys() - {"add", "sub", "mul", "pow", "max", "min", "round_to_even"})
     ]
     a, b, n = x[0], x[1], (x * 2).astype("int8")
     return [
         *unary,
         *(lax.erfc(x), jnp.exp2(x), jnp.expm1(x), jnp.log1p(abs(x)), lax.rsqrt(x + 5), jnp.square(x)),
         *(jnp.arctan2(a, b), jnp.round(x), lax.round(x), x % 1.5, x**3, (x + 5) ** -2, (x + 5) ** x[0, 0]),
+        *(lax.div(n[0], n[1]), lax.div(n[0, 0], n), (x * 100).astype("uint8"), (x * 1e10).astype("int32")),
         *(n // 3, n % 3, n * 50, n.max(), n.argmin(), lax.clamp(a[0], x, a[0] + 1), jnp.isfinite(1 / x)),
         *(
             (a > b) ^ (a <= 0),
@@ -172,6 +172,7 @@ def movement(x):
         *(x @ x.T, table @ x[0], jnp.einsum("ij,ik->kij", x, x), jnp.einsum("ij,ij->j", table[:2], x)),
         lax.conv_general_dilated(images, kernel, (1, 2), "SAME", dimension_numbers=("NHWC", "HWIO", "NHWC")),
         *(eqx.nn.AvgPool1d(2, padding=1)(x), lax.scan(lambda total, row: (total + row,) * 2, x[0], x)[1]),
+        lax.broadcast_in_dim(x, (3, 4, 2), (2, 0)),
         jax.checkpoint(lambda x: lax.reshape(x, (6,), (1, 0)))(lax.stop_gradient(x)),
         jnp.interp(x[0], jnp.array([-1.0, 0.5, 2.0]), x[1]),
         lax.cond(table.sum() > 0, jnp.sin, jnp.cos, x),

@@ -1,7 +1,6 @@
 """A policy as an ONNX model, from raw observations to legal actions."""
 
 import json
-from collections.abc import Sequence
 from typing import Any
 
 import jax
@@ -55,12 +54,11 @@ def _one_row(arrays: Any) -> Any:
 
 def _names(layout: Layout, root: str) -> list[str]:
     """`root`, and the keys that lead to each part. A mask, and all that it was added to, stand at the top."""
-    paths: Sequence[tuple[Any, ...]] = [part.path for part in layout.parts]
-    tops = {path[:1] for path in paths}
-    on_top = {(MASK_KEY,), (root,)} if tops == {(MASK_KEY,), (root,)} else {(MASK_KEY,)}
+    paths = [part.path for part in layout.parts]
+    beside_mask = {path[:1] for path in paths} == {(MASK_KEY,), (root,)}
+    on_top = [root == "observation" and (beside_mask or path[:1] == (MASK_KEY,)) for path in paths]
     names = [
-        ".".join(map(str, path if root == "observation" and path[:1] in on_top else (root, *path)))
-        for path in paths
+        ".".join(map(str, path if top else (root, *path))) for path, top in zip(paths, on_top, strict=True)
     ]
     if len(set(names)) < len(names):
         raise UsageError(f"Two parts of {layout.space} would have one name in ONNX. Use keys without dots.")

@@ -16,7 +16,7 @@ from policygrad.errors import UsageError
 from policygrad.exporting.graph import Graph, Tensor, size_of
 
 ELEMENTWISE = {
-    **{name: name.capitalize() for name in ("add", "sub", "mul", "div", "pow", "max", "min", "neg", "abs")},
+    **{name: name.capitalize() for name in ("add", "sub", "mul", "pow", "max", "min", "neg", "abs")},
     **{name: name.capitalize() for name in ("sign", "floor", "ceil", "sqrt", "exp", "log", "erf")},
     **{name: name.capitalize() for name in ("sin", "cos", "tan", "asin", "acos", "atan")},
     **{name: name.capitalize() for name in ("sinh", "cosh", "tanh", "asinh", "acosh", "atanh")},
@@ -59,6 +59,26 @@ def elementwise(operator: str, graph: Graph, result: Any, *operands: Any, **_: A
     operands = tuple(graph.cast(_aligned(graph, result, x), dtype) for x in operands)
     name = graph.node(operator, *operands, **({"fmod": 1} if operator == "Mod" else {}))
     return _finish(graph, result, name, bool if compares else dtype)
+
+
+def divide(graph: Graph, result: Any, x: Any, y: Any) -> Tensor:
+    """An integer over 0 is -1 in JAX, and would stop a runtime even where the result goes unused."""
+    if jnp.issubdtype(result.dtype, jnp.floating):
+        return elementwise("Div", graph, result, x, y)
+    dtype = _working_type("Div", result.dtype)
+    x, y = (graph.cast(_aligned(graph, result, operand), dtype) for operand in (x, y))
+    by_zero = graph.node("Equal", y, dtype.type(0))
+    quotient = graph.node("Div", x, graph.node("Where", by_zero, dtype.type(1), y))
+    return _finish(graph, result, graph.node("Where", by_zero, dtype.type(-1), quotient), dtype)
+
+
+def convert(graph: Graph, result: Any, x: Tensor, **_: Any) -> Tensor:
+    """A float beyond an integer type's range stops at its end in JAX, and would wrap around in a runtime."""
+    if not (jnp.issubdtype(x.dtype, jnp.floating) and jnp.issubdtype(result.dtype, jnp.integer)):
+        return graph.cast(x, result.dtype)
+    ends = np.iinfo(result.dtype)
+    raised = graph.node("Max", graph.cast(x, "float64"), np.float64(ends.min))
+    return _finish(graph, result, graph.node("Min", raised, np.nextafter(ends.max + 1.0, 0)), "float64")
 
 
 def logic(operator: str, graph: Graph, result: Any, *operands: Any) -> Tensor:
@@ -107,6 +127,7 @@ def broadcast_in_dim(
     graph: Graph, result: Any, x: Tensor, broadcast_dimensions: Sequence[int], **_: Any
 ) -> Tensor:
     sizes = dict(zip(broadcast_dimensions, x.shape, strict=True))
+    x = graph.transpose(x, np.argsort(broadcast_dimensions).tolist())
     x = graph.reshape(x, [sizes.get(axis, 1) for axis in range(result.ndim)])
     if x.shape == result.shape:
         return x
@@ -185,8 +206,9 @@ OPERATORS: dict[str, Callable[..., Tensor]] = {
     "broadcast_in_dim": broadcast_in_dim,
     "concatenate": concatenate,
     "conv_general_dilated": convolution,
-    "convert_element_type": lambda graph, result, x, **_: graph.cast(x, result.dtype),
+    "convert_element_type": convert,
     "cumsum": cumsum,
+    "div": divide,
     "dot_general": dot_general,
     "reshape": reshape,
     "select_n": select_n,

@@ -73,8 +73,9 @@ def gather(primitive: Any, x: Array, indices: Array, **parameters: Any) -> Array
 
 
 def pooling(reduce: Callable[..., Array], padding_value: float, _: Any, x: Array, **parameters: Any) -> Array:
-    if max(*parameters["base_dilation"], *parameters["window_dilation"]) > 1:
-        raise refusal("dilated pooling")
+    dilated = max(*parameters["base_dilation"], *parameters["window_dilation"]) > 1
+    if dilated or np.min(parameters["padding"]) < 0:
+        raise refusal("pooling that is dilated or crops")
     padded = np.pad(_positions(x), parameters["padding"], constant_values=x.size)
     windows = np.lib.stride_tricks.sliding_window_view(padded, parameters["window_dimensions"])
     windows = windows[tuple(slice(None, None, stride) for stride in parameters["window_strides"])]

@@ -47,12 +47,14 @@ def _apply(graph: Graph, equation: Any, operands: list[Any]) -> Sequence[Any]:
     wanted = [variable.aval for variable in equation.outvars]
     if name in CALLS:
         return _run(graph, parameters.get("jaxpr") or parameters["call_jaxpr"], operands)
-    if name == "cond" and not isinstance(operands[0], Tensor):  # any other is a select_n by now
+    if name == "cond" and not isinstance(operands[0], Tensor):  # under the policy's vmap, others are selects
         return _run(graph, parameters["branches"][int(operands[0])], operands[1:])
     if not any(result.size for result in wanted):
         return [np.zeros(result.shape, result.dtype) for result in wanted]
     if not any(isinstance(x, Tensor) for x in operands):
         results = primitive.bind(*operands, **parameters)
+    elif any(jax.dtypes.issubdtype(result.dtype, np.complexfloating) for result in wanted):
+        raise refusal("complex numbers")
     elif name in OPERATORS:
         return [OPERATORS[name](graph, wanted[0], *operands, **parameters)]
     elif name == "scatter" and isinstance(operands[1], Tensor):
