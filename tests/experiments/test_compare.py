@@ -123,11 +123,15 @@ def test_a_module_that_a_script_has_changed_is_noticed_where_it_is_imported_afre
         task.require_unchanged()
 
 
+def made_by(source):
+    namespace = {"__name__": "__main__", "np": np, "functools": functools}
+    exec(source, namespace)
+    return namespace["make"]
+
+
 def test_a_fingerprint_follows_what_code_does_and_not_where_it_stands():
     def of(source):
-        namespace = {"__name__": "__main__", "np": np, "functools": functools}
-        exec(source, namespace)
-        return fingerprint(namespace["make"])
+        return fingerprint(made_by(source))
 
     source = (
         "SCALE = np.array([2.0])\nclass Env:\n  mass = 3\n  def step(self): return helper(4)\n"
@@ -137,6 +141,29 @@ def test_a_fingerprint_follows_what_code_does_and_not_where_it_stands():
     assert of(source) == of(f"# a comment\nUNUSED = 1\n\n{source}")
     changed = {of(source.replace(old, "9")) for old in "234567"} | {of(source), of(source.replace("+", "-"))}
     assert len(changed) == 8
+
+
+@pytest.mark.parametrize(
+    "source",
+    [
+        "class make:\n  @classmethod\n  def mass(cls): return 2",
+        "class Slotted: __slots__ = 'mass'\nmake = Slotted()\nmake.mass = 2",
+        "class make:\n  mass = 2\n  def step(self): self.mass += 1",
+        "class make:\n  mass = 2\nmake.all = {make()}",
+    ],
+)
+def test_a_fingerprint_sees_into_any_class(source):
+    assert fingerprint(made_by(source)) != fingerprint(made_by(source.replace("2", "3")))
+
+
+@pytest.mark.parametrize(
+    "count", ["make.n += 1", "type(self).n += 1", "self.__class__.n += 1", "global n; n += 1"]
+)
+def test_a_counter_is_no_change_of_code(count):
+    make = made_by(f"n = 0\nclass make:\n  n = 0\n  def __init__(self): {count}")
+    before = fingerprint(make)
+    make()
+    assert fingerprint(make) == before
 
 
 def test_a_failed_run_is_listed_with_its_error_and_tried_again(tmp_path):

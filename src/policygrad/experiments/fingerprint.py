@@ -6,6 +6,7 @@ A pickle would not do: it changes with line numbers, and names a module's functi
 import argparse
 import collections
 import dataclasses
+import dis
 import enum
 import functools
 import hashlib
@@ -31,23 +32,46 @@ _LIBRARIES = sysconfig.get_path("stdlib"), site.getusersitepackages(), *site.get
 def fingerprint(value: Any) -> str:
     """A digest of plain data, and of the user's functions and classes with all that they refer to.
 
-    A library's code counts by its name alone. Comments and the position in a file do not count.
+    A library's code counts by its name alone. Comments, the position in a file and counters do not count.
     """
-    digest, waiting = hashlib.sha256(), [value]
+    codes = (part for part in _walk(value, set()) if isinstance(part, types.CodeType))
+    counters = {name for code in codes for name in _counters_in(code)}
+    digest = hashlib.sha256()
+    for part in _walk(value, counters):
+        if isinstance(part, _LITERAL):
+            digest.update(repr(part).encode())
+    return digest.hexdigest()[:16]
+
+
+def _walk(value: Any, counters: set[str]) -> Iterator[Any]:
+    """All that `value` is made of. An object that comes a second time is given as its number."""
+    waiting = [value]
     seen: dict[int, tuple[int, Any]] = {}  # holds each object, so that no other takes its id
     while waiting:
         value = waiting.pop()
         if isinstance(value, _LITERAL):
-            digest.update(repr(value).encode())
+            yield value
         elif id(value) in seen and not isinstance(value, tuple):
-            digest.update(b"again %d" % seen[id(value)][0])
+            yield f"again {seen[id(value)][0]}"
         else:
+            yield value
             seen.setdefault(id(value), (len(seen), value))
-            waiting += [type(value).__name__, *_parts(value)]
-    return digest.hexdigest()[:16]
+            waiting += [type(value).__name__, *_parts(value, counters)]
 
 
-def _parts(value: Any) -> Iterator[Any]:
+def _counters_in(code: types.CodeType) -> Iterator[str]:
+    """The globals and class attributes that `code` counts in, as `Env.made += 1` does."""
+    steps = list(dis.get_instructions(code))
+    for owner, operation, target in zip(steps, steps[1:], steps[2:], strict=False):
+        if (operation.opname, target.opname) == ("COPY", "LOAD_ATTR"):  # `owner.target += ...`
+            is_named = owner.opname in ("LOAD_GLOBAL", "LOAD_DEREF") and owner.argval != "self"
+            if is_named or owner.opname == "CALL" or owner.argval in ("cls", "__class__"):
+                yield target.argval
+        elif (operation.argrepr, target.opname) == ("+=", "STORE_GLOBAL"):
+            yield target.argval
+
+
+def _parts(value: Any, counters: set[str]) -> Iterator[Any]:
     match value:
         case np.ndarray() | jax.Array():
             is_numeric = not jax.dtypes.issubdtype(value.dtype, jax.dtypes.prng_key) and value.dtype != object
@@ -57,13 +81,15 @@ def _parts(value: Any) -> Iterator[Any]:
         case list() | tuple() | collections.deque():
             yield from value
         case set() | frozenset():
-            yield from sorted(map(fingerprint, value))
+            yield from sorted(value, key=repr)
         case functools.partial():
             yield from (value.func, value.args, value.keywords)
         case types.MethodType():
             yield from (value.__func__, value.__self__)
+        case staticmethod() | classmethod():
+            yield value.__func__
         case property():
-            yield value.fget
+            yield from (value.fget, value.fset)
         case functools.cached_property():
             yield value.func
         case types.SimpleNamespace() | argparse.Namespace():
@@ -71,10 +97,11 @@ def _parts(value: Any) -> Iterator[Any]:
         case types.CodeType():
             yield from (value.co_code, value.co_consts, value.co_names)
         case types.FunctionType():
-            yield from _of_function(value)
+            yield from _of_function(value, counters)
         case type() if _is_users(value.__module__):
             yield value.__bases__
-            yield {name: item for name, item in vars(value).items() if callable(item) or name[:2] != "__"}
+            kept = {name: item for name, item in vars(value).items() if name not in counters}
+            yield {name: item for name, item in kept.items() if callable(item) or name[:2] != "__"}
         case type() | types.BuiltinFunctionType() | types.ModuleType():
             yield value.__name__
         case _ if hasattr(type(value), "__call__") and hasattr(value, "__wrapped__"):  # noqa: B004
@@ -82,16 +109,16 @@ def _parts(value: Any) -> Iterator[Any]:
         case _ if (
             isinstance(value, JaxEnv) or dataclasses.is_dataclass(value) or _is_users(type(value).__module__)
         ):
-            yield from (type(value), getattr(value, "__dict__", None))
+            yield from (type(value), object.__getstate__(value))  # its dict and its slots
 
 
-def _of_function(function: types.FunctionType) -> Iterator[Any]:
+def _of_function(function: types.FunctionType, counters: set[str]) -> Iterator[Any]:
     yield [cell.cell_contents for cell in function.__closure__ or () if cell != types.CellType()]
     if not _is_users(function.__module__):
         yield function.__qualname__
         return
     yield from (function.__code__, function.__defaults__, function.__kwdefaults__)
-    names = sorted(_names_in(function.__code__))
+    names = sorted(_names_in(function.__code__) - counters)
     used = [function.__globals__[name] for name in names if name in function.__globals__]
     modules = [item for item in used if isinstance(item, types.ModuleType) and _is_users(item.__name__)]
     yield from (used, [vars(module).get(name) for module in modules for name in names])
