@@ -63,6 +63,8 @@ def test_flags_override_the_file_and_a_runs_config_trains_again(command, tmp_pat
     [
         ("trian", "Did you mean train?"),
         ("train pop CartPole-v1", "Did you mean ppo?"),
+        ("tune pop CartPole-v1 --gamma 0.9", "Did you mean ppo?"),
+        ("train --out ppo sac CartPole-v1 --tau 2", "tau cannot be"),
         ("train ppo", "required: ENV"),
         ("train ppo cartpole-v1", "Did you mean CartPole-v1?"),
         ("train ppo jax:Pendulum", "Did you mean jax:Pendulum-v1?"),
@@ -113,6 +115,16 @@ def test_a_folder_with_a_run_is_refused_and_resume_goes_on(command, tmp_path):
     (tmp_path / "run/checkpoint.safetensors").rename("alone.safetensors")
     command("resume alone.safetensors --steps 64")
     assert pg.load("alone.safetensors").steps == 256
+
+
+def test_resume_holds_the_folder_from_before_it_reads(command, tmp_path):
+    command("train ppo CartPole-v1 QUICK --steps 64 --out run")
+
+    def make():
+        assert "Another process" in command("resume run --steps 64", 2)
+        return gymnasium.make("CartPole-v1")
+
+    assert pg.resume("run", 64, make, workers=0, progress=False).steps == 128
 
 
 def test_numbers_are_read_as_people_type_them_and_resume_takes_edits(command, tmp_path):
@@ -173,7 +185,17 @@ def test_a_stopped_run_resumes(command, tmp_path, sent):
     assert step_column(run) == sorted(set(step_column(run))) and step_column(run)[-1] == saved + 64
 
 
-def test_help_does_not_import_jax():
-    script = "import sys, policygrad.cli as cli\ntry: cli.main({})\nfinally: assert 'jax' not in sys.modules"
-    assert "resume" in run_python("-c", script.format(["--help"]))
-    assert "--n-envs" in run_python("-c", script.format(["train", "--help"]))
+HELP = """
+import contextlib, sys
+from policygrad import cli
+
+for command in ["--help", *cli.COMMANDS]:
+    with contextlib.suppress(SystemExit):
+        cli.main([command, "--help"])
+assert not {"jax", "numpy", "gymnasium"} & sys.modules.keys()
+"""
+
+
+def test_help_imports_nothing_heavy():
+    printed = run_python("-c", HELP)
+    assert "--n-envs" in printed and "--off-policy-kl" in printed

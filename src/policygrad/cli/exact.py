@@ -1,10 +1,9 @@
 import json
-import math
 from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from policygrad.cli.parser import Parser, environment
+from policygrad.cli.parser import Parser, environment, flag_of
 from policygrad.errors import UsageError
 
 if TYPE_CHECKING:
@@ -32,16 +31,17 @@ def run(parser: Parser, arguments: Sequence[str]) -> None:
     parser.add_argument("--steps", default=50, metavar="N", help="The most steps to take. [%(default)s]")
     parser.add_argument("--gamma", metavar="X", help="The discount. By default the file's, or else 0.99.")
     for name, text in SETTINGS.items():
-        parser.add_argument(_flag(name), metavar="X", help=text)
+        parser.add_argument(flag_of(name), metavar="X", help=text)
     parser.add_argument("--json", action="store_true", help="Print the steps and the last policy as JSON.")
     flags = parser.parse(arguments)
     function, setting = METHODS[flags["method"]]
     settings = {name: flags[name] for name in SETTINGS if flags[name] is not None}
     for name in settings.keys() - {setting}:
         takers = " or ".join(method for method, (_, taken) in METHODS.items() if taken == name)
-        raise UsageError(f"{_flag(name)} belongs to --method {takers}, not to {flags['method']}.")
+        raise UsageError(f"{flag_of(name)} belongs to --method {takers}, not to {flags['method']}.")
 
     from policygrad import exact
+    from policygrad.experiments.plain import plain
 
     mdp = _open(flags["mdp"])
     if flags["gamma"] is not None:
@@ -58,13 +58,9 @@ def run(parser: Parser, arguments: Sequence[str]) -> None:
         "steps": [_step(n, history.j[n], change) for n, change in enumerate(history.comparisons, 1)],
     }
     if flags["json"]:
-        print(json.dumps(_without_infinities(report) | {"policy": history.policy.tolist()}))
+        print(json.dumps(plain(report) | {"policy": history.policy.tolist()}))
     else:
         print(_text(report))
-
-
-def _flag(name: str) -> str:
-    return f"--{name.replace('_', '-')}"
 
 
 def _open(name: str) -> "MDP":
@@ -81,17 +77,8 @@ def _step(number: int, j: float, change: "Comparison") -> dict[str, Any]:
         "step": number,
         "return": j,
         **{name: getattr(change, name) for name in figures},
-        "bounds": {name: bound._asdict() for name, bound in change.bounds.items()},
+        "bounds": change.bounds,
     }
-
-
-def _without_infinities(value: Any) -> Any:
-    """JSON has no infinity, so a bound that says nothing is null."""
-    if isinstance(value, dict):
-        return {key: _without_infinities(item) for key, item in value.items()}
-    if isinstance(value, list):
-        return [_without_infinities(item) for item in value]
-    return None if isinstance(value, float) and not math.isfinite(value) else value
 
 
 def _text(report: dict[str, Any]) -> str:
@@ -103,7 +90,7 @@ def _text(report: dict[str, Any]) -> str:
     ]
     for step in report["steps"]:
         figures = "{step:4}{return:13.6g}{difference:13.4g}{predicted:12.4g}{mean_kl:10.2g}".format_map(step)
-        lines.append(figures + "".join(f"{bound['radius']:10.3g}" for bound in step["bounds"].values()))
+        lines.append(figures + "".join(f"{bound.radius:10.3g}" for bound in step["bounds"].values()))
     lines.append("\nThe improvement is within each of b1 to b5 of what the surrogate predicted.")
     lines.append("Return {final_return:.6g}; the best possible is {optimal_return:.6g}.".format_map(report))
     return "\n".join(lines)

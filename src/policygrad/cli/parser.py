@@ -8,6 +8,7 @@ from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any, NoReturn
 
+from policygrad.algorithms import ALGORITHMS, algorithm_named
 from policygrad.errors import UsageError, suggest
 from policygrad.settings import Settings, choices_of
 
@@ -32,8 +33,22 @@ class Parser(argparse.ArgumentParser):
             elif "tuple[" in str(field.kind):
                 shape, default = {"nargs": "*", "metavar": "N"}, default and " ".join(map(str, default))
             note = "" if default is None else f" [{default}]"
-            flag, text = f"--{name.replace('_', '-')}", (field.help + note).replace("%", "%%")
-            group.add_argument(flag, default=argparse.SUPPRESS, help=text, **shape)
+            text = (field.help + note).replace("%", "%%")
+            group.add_argument(flag_of(name), default=argparse.SUPPRESS, help=text, **shape)
+
+    def add_algorithm_and_env(self, arguments: Sequence[str]) -> None:
+        """ALGO, ENV, and the flags of the algorithm that `arguments` name. Add every other flag first."""
+        self.usage = "%(prog)s ALGO ENV [flags]"
+        self.add_argument("algorithm", metavar="ALGO", help=", ".join(ALGORITHMS))
+        self.add_argument(
+            "env", metavar="ENV", type=environment, help="A Gymnasium id, module:Id-v0 or jax:Id-v0."
+        )
+        take_values = {flag for flag, action in self._option_string_actions.items() if action.nargs != 0}
+        for before, word in itertools.pairwise(["", *arguments]):
+            comes_first = not (before or word.startswith("-"))
+            if comes_first or (word.lower().replace("_", "-") in ALGORITHMS and before not in take_values):
+                kind = algorithm_named(word)
+                return self.add_settings(kind, kind.__name__)
 
     def parse(self, arguments: Sequence[str]) -> dict[str, Any]:
         namespace, unknown = self.parse_known_args([_with_dashes(word) for word in arguments])
@@ -46,6 +61,10 @@ class Parser(argparse.ArgumentParser):
 
     def error(self, message: str) -> NoReturn:
         raise UsageError(f"{message}. See: {self.prog} --help")
+
+
+def flag_of(setting: str) -> str:
+    return f"--{setting.replace('_', '-')}"
 
 
 def _with_dashes(word: str) -> str:

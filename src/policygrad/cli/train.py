@@ -1,28 +1,19 @@
 from collections.abc import Sequence
 from pathlib import Path
 
-from policygrad.algorithms import ALGORITHMS, algorithm_named
-from policygrad.cli.parser import Parser, environment, free_folder
+from policygrad.algorithms import algorithm_named
+from policygrad.cli.parser import Parser, free_folder
 from policygrad.errors import UsageError
 from policygrad.io.config import RunSettings, divide, read_toml
 
 
 def run(parser: Parser, arguments: Sequence[str]) -> None:
-    parser.usage = "%(prog)s ALGO ENV [flags]"
     parser.epilog = "For an algorithm's own flags: policygrad train ALGO --help"
-    parser.add_argument("algorithm", metavar="ALGO", help=", ".join(ALGORITHMS))
-    parser.add_argument(
-        "env", metavar="ENV", type=environment, help="A Gymnasium id, module:Id-v0 or jax:Id-v0."
-    )
     parser.add_argument("--out", type=Path, metavar="RUN", help="The run folder. [runs/ALGO-ENV]")
     parser.add_argument("--config", type=Path, metavar="F.toml", help="Settings, which flags override.")
     parser.add_argument("--init", type=Path, metavar="RUN", help="Start from this run's or clone's policy.")
     parser.add_settings(RunSettings, "the run")
-    # The algorithm decides which flags exist, so it is found before they are parsed.
-    named = [word for word in arguments if word.lower() in ALGORITHMS]
-    if first := [word for word in arguments[:1] if not word.startswith("-")] or named:
-        kind = algorithm_named(first[0])
-        parser.add_settings(kind, kind.__name__)
+    parser.add_algorithm_and_env(arguments)
     flags = parser.parse(arguments)
     name, env, out, config, init = (flags.pop(key) for key in ("algorithm", "env", "out", "config", "init"))
 

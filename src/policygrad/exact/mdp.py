@@ -68,11 +68,8 @@ class MDP:
         kept = {"rewards": self.rewards, "start": self.start, "gamma": self.gamma}
         mdp = type(self)(**{"transitions": self.successors, **kept, **changes})
         if "transitions" not in changes:
-            mdp.time_limit, mdp.added_end_state, mdp.logits = (
-                self.time_limit,
-                self.added_end_state,
-                self.logits,
-            )
+            mdp.time_limit, mdp.added_end_state = self.time_limit, self.added_end_state
+            mdp.logits = self.logits
         return mdp
 
     def __call__(self) -> MDPEnv:

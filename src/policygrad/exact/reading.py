@@ -25,10 +25,11 @@ SYMBOLS = {"p": "transitions", "r": "rewards", "mu": "start"}
 @contextlib.contextmanager
 def json_fields(path: str | os.PathLike[str]) -> Iterator[dict[str, Any]]:
     """The arguments of `MDP` that a file holds. Errors in their use are given the file's name."""
+    path = Path(path).expanduser()
     try:
-        if Path(path).stat().st_size > MAX_BYTES:
+        if path.stat().st_size > MAX_BYTES:
             raise UsageError(f"The file is over {MAX_BYTES:,} bytes. Pass a sparse matrix to pg.exact.MDP.")
-        fields = json.loads(Path(path).read_bytes(), object_pairs_hook=_known_fields)
+        fields = json.loads(path.read_bytes(), object_pairs_hook=_known_fields)
         if not isinstance(fields, dict):
             raise UsageError(f"Expected an object with the keys {', '.join(FIELDS)}.")
         if missing := [name for name in FIELDS if name not in fields]:

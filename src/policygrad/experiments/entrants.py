@@ -23,7 +23,7 @@ from policygrad.envs.source import Compiled, Copies, EnvLike, Source, open_sourc
 from policygrad.envs.spaces import Spaces
 from policygrad.errors import UsageError
 from policygrad.experiments.fingerprint import fingerprint
-from policygrad.io.config import RunSettings, divide, parse_toml, respelled
+from policygrad.io.config import RunSettings, divide, parse_toml, read_toml, respelled
 from policygrad.settings import Count, checked
 
 PROBE_STEPS = 10
@@ -145,7 +145,7 @@ def variant_of(item: VariantLike, name: str = "") -> Variant:
     if isinstance(item, Algorithm):
         return Variant(item, None)
     if _is_file(item):
-        values = respelled(parse_toml(Path(item).expanduser()), item)  # type: ignore[arg-type]
+        values = read_toml(Path(item).expanduser())  # type: ignore[arg-type]
         of_a_run = {"env", *RunSettings.describe()} - {"n_envs"}
         return variant_of({key: value for key, value in values.items() if key not in of_a_run}, str(item))
     if isinstance(item, str):

@@ -1,4 +1,4 @@
-"""The settings of `compare` and `tune`, apart from their code so that `--help` needs no JAX."""
+"""The settings of `compare`, `tune` and `variance`, apart from their code so that `--help` needs no JAX."""
 
 import dataclasses
 from typing import Annotated, Literal
@@ -6,7 +6,7 @@ from typing import Annotated, Literal
 from msgspec import Meta
 
 from policygrad.io.config import Hosting
-from policygrad.settings import Count, Positive, Settings, Whole, setting
+from policygrad.settings import Count, Fraction, Positive, Settings, Whole, setting
 
 Seeds = Annotated[int, Meta(ge=1, le=4096)]
 
@@ -39,3 +39,24 @@ class CompareSettings(ExperimentSettings):
 class TuneSettings(ExperimentSettings):
     trials: Annotated[int, Meta(ge=1, le=10_000)] = setting(30, "Trials in all, with those already done.")
     seeds: Seeds = setting(10, "Fresh seeds on which the winner meets the defaults.")
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class VarianceSettings(Settings):
+    episodes: Annotated[int, Meta(ge=2, le=10_000)] = setting(
+        8, "Episodes in a batch, from which each estimator makes one estimate."
+    )
+    batches: Annotated[int, Meta(ge=8, le=5000)] = setting(
+        100, "Estimates to make. Four times as many halve the error bars."
+    )
+    gamma: Fraction | None = setting(None, "The discount. By default the run's or the MDP's, or else 0.99.")
+    max_steps: Count | None = setting(
+        None, "Where an episode ends. By default at the time limit, or else after 1000 steps."
+    )
+    off_policy_kl: Positive = setting(
+        0.5, "An episode's KL to the policy that off-policy estimators learn from."
+    )
+    seed: Whole = setting(0, "Seed of the episodes, the critics and a fresh policy.")
+    workers: Whole | None = setting(
+        None, "Extra processes that step environments. By default as many as pay."
+    )

@@ -59,9 +59,8 @@ def probability_of_improvement(first: ArrayLike, second: ArrayLike) -> Estimate:
     """
     first, second = np.asarray(first, float), np.sort(np.asarray(second, float))
     m, n = len(first), len(second)
-    value = float((second.searchsorted(first, "left") + second.searchsorted(first, "right")).sum()) / (
-        2 * m * n
-    )
+    wins = (second.searchsorted(first, "left") + second.searchsorted(first, "right")).sum() / 2
+    value = float(wins) / (m * n)
     if min(m, n) < FEWEST_RUNS:
         return _bare(value)
 

@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from policygrad.experiments import statistics
+from policygrad.experiments.plain import plain
 from policygrad.experiments.statistics import Estimate
 from policygrad.io import metrics
 
@@ -223,19 +224,6 @@ def shown(estimate: Estimate, decimals: int | None = None) -> str:
 
 def last_line(error: str) -> str:
     return error.strip().rpartition("\n")[2]
-
-
-def plain(value: Any) -> Any:
-    """`value` as JSON can hold it."""
-    if hasattr(value, "_asdict"):
-        value = value._asdict()
-    if isinstance(value, dict):
-        return {name: plain(item) for name, item in value.items()}
-    if isinstance(value, list | tuple | np.ndarray):
-        return [plain(item) for item in value]
-    if isinstance(value, float):
-        return None if math.isnan(value) else float(value)
-    return str(value) if isinstance(value, Path) else value
 
 
 def _aligned(rows: list[list[str]]) -> str:

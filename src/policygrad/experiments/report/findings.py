@@ -240,10 +240,9 @@ def actions_on_bounds(run: Run) -> Finding | None:
 
 
 def still_rising(run: Run) -> Finding | None:
-    rows = np.flatnonzero(np.isfinite(run["return"] + run["return_error"]))
     if run.course is None or run.falters or run.latest("steps") < run.number("steps"):
         return None
-    before, after = (run.level(part) for part in np.array_split(rows, FEWEST_ROWS)[-3::2])
+    before, after = (run.level(part) for part in np.array_split(run.scored, FEWEST_ROWS)[-3::2])
     tenth = (after.value - run.course.first.value) / 10
     if not (after.exceeds(before, 3) and after.value - before.value > tenth):
         return None

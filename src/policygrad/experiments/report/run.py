@@ -138,13 +138,18 @@ class Run:
         usual = steps * np.median(seconds[later] / steps[later]) if later.any() else seconds
         return np.where(self.starts, np.minimum(seconds, usual), seconds)
 
+    @property
+    def scored(self) -> np.ndarray:
+        """The indices of the rows that have a return and its error."""
+        return np.flatnonzero(np.isfinite(self["return"] + self["return_error"]))
+
     def level(self, rows: np.ndarray) -> Level:
         return Level(*(float(self[name][rows].mean()) for name in ("return", "return_error", "steps")))
 
     @functools.cached_property
     def course(self) -> Course | None:
         """A return that was bought with more cost than the limit allows is not held against later ones."""
-        rows = np.flatnonzero(np.isfinite(self["return"] + self["return_error"]))
+        rows = self.scored
         if len(rows) < FEWEST_ROWS:
             return None
         width = max(len(rows) // 20, 3)

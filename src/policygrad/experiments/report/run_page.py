@@ -10,6 +10,7 @@ from policygrad.experiments.report.page import Fact, Page, Section, Table
 from policygrad.experiments.report.run import Run
 from policygrad.experiments.report.run_charts import sections_of
 from policygrad.experiments.report.words import duration, number, typed
+from policygrad.io.folders import LOCK_NAME
 
 
 def run_page(run: Run) -> Page:
@@ -64,7 +65,7 @@ def _status(run: Run) -> str:
 
 
 def _is_locked(run: Run) -> bool:
-    if (lock := run.path / ".lock").exists():
+    if (lock := run.path / LOCK_NAME).exists():
         try:
             filelock.FileLock(lock, blocking=False).acquire().lock.release()
         except OSError as error:  # a folder that cannot be written is not being trained in

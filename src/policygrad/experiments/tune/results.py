@@ -10,7 +10,8 @@ import numpy as np
 
 from policygrad.algorithms.common.base import Algorithm
 from policygrad.experiments import statistics
-from policygrad.experiments.compare.results import Comparison, last_line, plain
+from policygrad.experiments.compare.results import Comparison, last_line
+from policygrad.experiments.plain import plain
 
 CONFIG_NAME = "best.toml"
 DEFAULTS = "defaults"
@@ -25,9 +26,7 @@ class Trial:
     settings: dict[str, Any]  # those that it changes
     state: State
     score: float | None = None
-    returns: dict[int, float] = dataclasses.field(
-        default_factory=dict
-    )  # in training, by tenths of the budget
+    returns: dict[int, float] = dataclasses.field(default_factory=dict)  # by tenths of the budget
     error: str | None = None
 
     @property

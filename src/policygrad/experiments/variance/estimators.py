@@ -88,11 +88,11 @@ def _advantage(gamma: float, name: str, estimator: Estimator) -> Candidate:
 
 def _off_policy(gamma: float, weights: str) -> Candidate:
     algorithm = OffPolicyPG.from_dict({"gamma": gamma, "outer_discount": True, "weights": weights})
-    return Candidate(
-        lambda state, _, older: algorithm.gradient(state.policy, older, critic_values(state, older.episodes))[
-            0
-        ]
-    )
+
+    def gradient(state: State, _: Batch, older: Played) -> Actor:
+        return algorithm.gradient(state.policy, older, critic_values(state, older.episodes))[0]
+
+    return Candidate(gradient)
 
 
 def critic_values(state: State, batch: Batch) -> Values:

@@ -4,7 +4,7 @@ import contextlib
 import dataclasses
 import itertools
 from collections.abc import Iterator, Mapping
-from typing import Annotated, Any
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -12,7 +12,6 @@ import numpy as np
 import optax
 from jax import Array
 from jax.flatten_util import ravel_pytree
-from msgspec import Meta
 from rich.console import Console
 from rich.progress import track
 
@@ -26,6 +25,7 @@ from policygrad.envs.masks import add_mask, offers_mask
 from policygrad.envs.seeds import Stream, env_seeds
 from policygrad.envs.source import Source, open_source
 from policygrad.errors import UsageError
+from policygrad.experiments.settings import VarianceSettings
 from policygrad.experiments.variance.estimators import REFERENCE, Candidate, candidates
 from policygrad.experiments.variance.finite import Solution, finite_mdp
 from policygrad.experiments.variance.report import Report, Row
@@ -34,13 +34,10 @@ from policygrad.experiments.variance.subject import find_subject
 from policygrad.maths.advantages import Estimator
 from policygrad.maths.statistics import TINY
 from policygrad.models.policy import Policy
-from policygrad.settings import Count, Fraction, Positive, Whole, checked
 from policygrad.training.acting import FlatPolicy
 from policygrad.training.collecting import collect_episodes, open_collector
 from policygrad.training.collector import Collector
 
-Episodes = Annotated[int, Meta(ge=2, le=10_000)]
-Batches = Annotated[int, Meta(ge=8, le=5000)]
 CRITIC_BATCHES = 40
 CRITIC_EPOCHS = 4
 
@@ -50,14 +47,8 @@ def variance(
     env: Any = None,
     *,
     advantage: Estimator | Mapping[str, Estimator] | None = None,
-    episodes: int = 8,
-    batches: int = 100,
-    gamma: float | None = None,
-    max_steps: int | None = None,
-    off_policy_kl: float = 0.5,
-    seed: int = 0,
-    workers: int | None = None,
     progress: bool = True,
+    **settings: Any,
 ) -> Report:
     """Measure how each estimator of grad J scatters, and how far off its mean is.
 
@@ -65,20 +56,12 @@ def variance(
         subject: An agent or a run, for its policy. Or an environment or an MDP, for a fresh policy.
         env: Where an agent or a run is to play, if not in its own environment.
         advantage: Your own estimator, as `pg.PPO(advantage=...)` takes it, or a dict of them by name.
-        episodes: Episodes in a batch, from which each estimator makes one estimate.
-        batches: Estimates to make. Four times as many halve the error bars.
-        gamma: The discount in J. By default the run's or the MDP's, or else 0.99.
-        max_steps: Where J and each episode end. By default at the time limit, or else after 1000 steps.
-        off_policy_kl: The KL, over a whole episode, to the policy that off-policy estimators learn from.
+        settings: Those of `VarianceSettings`, such as `episodes` and `batches`.
     """
-    episodes, batches = checked("episodes", episodes, Episodes), checked("batches", batches, Batches)
-    max_steps, seed = checked("max_steps", max_steps, Count | None), checked("seed", seed, Whole)
-    off_policy_kl, workers = (
-        checked("off_policy_kl", off_policy_kl, Positive),
-        checked("workers", workers, Whole | None),
-    )
+    options = VarianceSettings.from_dict(settings)
+    episodes, batches, seed = options.episodes, options.batches, options.seed
     policy, env, own_gamma = find_subject(subject, env)
-    gamma = own_gamma if gamma is None else float(checked("gamma", gamma, Fraction))
+    gamma = own_gamma if options.gamma is None else options.gamma
     compared = candidates(gamma, advantage)
     keys = jax.random.split(runtime.as_key(runtime.key_data(Stream.WEIGHTS, seed)), 3)
 
@@ -94,7 +77,7 @@ def variance(
             baseline="action-dependent",  # which fits both critics
             gamma=gamma,
             n_episodes=episodes,
-            n_steps=min(filter(None, (max_steps, source.time_limit)), default=None),
+            n_steps=min(filter(None, (options.max_steps, source.time_limit)), default=None),
             squash=policy is not None and policy.squash,
             frame_stack=1 if policy is None else policy.frame_stack,
             critic_epochs=CRITIC_EPOCHS,
@@ -102,12 +85,12 @@ def variance(
         )
         plan = fitter.plan(source.spaces, source.n_envs, None)
         mdp = finite_mdp(source, policy, gamma, plan.n_steps)
-        collector = stack.enter_context(open_collector(source, plan, runtime.cpu(), workers=workers))
+        collector = stack.enter_context(open_collector(source, plan, runtime.cpu(), workers=options.workers))
         player = Player(collector, episodes, seed, progress)
         policy = policy or player.fresh_policy(source, fitter, keys[0])
         policy = policy.with_actor(dataclasses.replace(policy.actor, value_head=None))
         batch = player.play(policy)
-        older = runtime.jit(nearby)(policy, batch, off_policy_kl, keys[1])
+        older = runtime.jit(nearby)(policy, batch, options.off_policy_kl, keys[1])
         state = fit_critics(fitter, policy, plan, player, keys[2])
         samples = sample(compared, state, older, player, batches)
 

@@ -7,9 +7,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from policygrad.errors import UsageError, require
-from policygrad.experiments.variance.statistics import Estimate
+from policygrad.errors import require
+from policygrad.experiments.statistics import Estimate
 from policygrad.io.atomic import replacing
+from policygrad.io.outputs import explaining_failure, output_path
 
 PLOT_FORMATS = (".png", ".svg", ".pdf")
 BLUE, RED, GREY = "#1f6fb2", "#c8452d", "#666666"
@@ -70,9 +71,10 @@ class Report:
             f"gamma {self.gamma:g}, at most {self.max_steps:,} steps"
         )
 
-    def plot(self, path: str | os.PathLike[str] | None = None) -> Any:
+    def plot(self, path: str | os.PathLike[str] | None = None, *, overwrite: bool = False) -> Any:
         """A Matplotlib figure, which is also written to `path` if one is given."""
-        figure = plotting(path).Figure((10, 1.6 + 0.3 * len(self.rows)), layout="constrained")
+        size = 10, 1.6 + 0.3 * len(self.rows)
+        figure = require("matplotlib.figure", "plot").Figure(size, layout="constrained")
         left, right = figure.subplots(1, 2, sharey=True)
         for place, (name, row) in enumerate(self.rows.items()):
             _mark(left, place, row.variance, BLUE)
@@ -96,19 +98,17 @@ class Report:
             axes.spines[["top", "right"]].set_visible(False)
         figure.suptitle(f"Gradient estimators, with 95% intervals: {self._title()}")
         if path is not None:
-            try:
-                with replacing(Path(path)) as draft:
-                    figure.savefig(draft, dpi=150)
-            except OSError as error:
-                raise UsageError(f"Cannot write {path}: {error.strerror}.") from None
+            path = plot_path(path, overwrite)
+            with explaining_failure(path), replacing(path) as draft:
+                figure.savefig(draft, dpi=150)
         return figure
 
 
-def plotting(path: str | os.PathLike[str] | None) -> Any:
-    """`matplotlib.figure`, once it is clear that it can draw to `path`."""
-    if path is not None and Path(path).suffix.lower() not in PLOT_FORMATS:
-        raise UsageError(f"Cannot plot to {path}. End its name in one of {', '.join(PLOT_FORMATS)}.")
-    return require("matplotlib.figure", "plot")
+def plot_path(path: str | os.PathLike[str], overwrite: bool) -> Path:
+    """`path`, if a plot can be drawn there."""
+    path = output_path(path, PLOT_FORMATS, overwrite)
+    require("matplotlib", "plot")
+    return path
 
 
 def _cells(estimate: Estimate) -> tuple[str, str]:

@@ -1,20 +1,11 @@
 """What independent estimates of one vector, shaped [sample, coordinate], say of their spread and mean."""
 
-from typing import NamedTuple
-
 import numpy as np
 from scipy import special
 
-CONFIDENCE = 0.95
+from policygrad.experiments.statistics import TAIL, Estimate
+
 MAX_COORDINATES = 2**13
-
-
-class Estimate(NamedTuple):
-    """A value and its 95% confidence interval."""
-
-    value: float
-    low: float
-    high: float
 
 
 def exactly(value: float | np.floating) -> Estimate:
@@ -55,4 +46,4 @@ def shortened(vectors: np.ndarray) -> np.ndarray:
 
 
 def _quantile(n: int) -> float:
-    return float(special.stdtrit(n - 1, (1 + CONFIDENCE) / 2))
+    return float(special.stdtrit(n - 1, 1 - TAIL))
