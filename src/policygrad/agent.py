@@ -13,12 +13,12 @@ import jax
 import numpy as np
 
 from policygrad import runtime
-from policygrad.algorithms import name_of
 from policygrad.algorithms.common.base import Algorithm
-from policygrad.envs.masks import add_mask, offers_mask
+from policygrad.envs.masks import add_mask, agree_on_mask
+from policygrad.envs.processes import Processes
 from policygrad.envs.source import EnvLike, open_source
 from policygrad.errors import UsageError
-from policygrad.io.checkpoint import Checkpoint, Header, name_arrays
+from policygrad.io.checkpoint import POLICY, Checkpoint, name_arrays
 from policygrad.io.config import Hosting
 from policygrad.models.policy import AbstractPolicy
 from policygrad.settings import Count, Whole, checked
@@ -26,7 +26,7 @@ from policygrad.training.episodes import RECENT_EPISODES
 from policygrad.training.evaluation import MAX_EPISODE_STEPS, Evaluation, Trial, Watcher, evaluate_policy
 from policygrad.training.predictor import Predictor
 from policygrad.training.progress import showing_progress
-from policygrad.training.trainer import Counts, Trainer
+from policygrad.training.trainer import Counts, Saved, Trainer
 
 Callback = Callable[["Agent", dict[str, float]], Any]
 
@@ -102,21 +102,19 @@ class Agent:
         source = open_source(env)
         self.env_id = source.name
         with source.resources:
-            if saved is not None:
-                options["spaces"] = saved.spaces()
+            if saved is None:
+                options["start"] = start = agree_on_mask(source, start)
+                options["spaces"] = start and start.spaces
+            else:
+                n_bytes = sum(array.nbytes for array in saved.arrays.values())
+                options["saved"] = Saved(functools.partial(saved.fill, "learned"), n_bytes)
                 options["n_envs"] = options["n_envs"] or source.n_envs or saved.header.n_envs
-                options["restore"] = functools.partial(saved.fill, "learned")
-            if options["spaces"].adds_mask if saved else offers_mask(source):
-                add_mask(source)
-                start = start and start.with_mask()
-            if start is not None:
-                options |= {"start": start, "spaces": start.spaces}
+                options["spaces"] = spaces = saved.spaces()
+                if spaces.adds_mask:  # and never otherwise, since a replay has no room for a new one
+                    add_mask(source)
             trainer = Trainer(self.algorithm, source, seed=self.seed, counts=self._counts, **options)
         self._trainer, self._close = trainer, weakref.finalize(self, trainer.close)
-        if saved is not None and (saved.header.env, saved.header.n_envs) == (
-            self.env_id,
-            trainer.plan.n_envs,
-        ):
+        if saved and (saved.header.env, saved.header.n_envs) == (self.env_id, trainer.plan.n_envs):
             trainer.episodes.recent = saved.arrays.get("recent_episodes", trainer.episodes.recent)
             if "episodes.totals" in saved.arrays and (template := trainer.mid_episode()):
                 trainer.continue_episodes(saved.fill("episodes", template))
@@ -168,9 +166,13 @@ class Agent:
                 show(metrics)
                 if any(answer is True or answer is np.True_ for answer in answers):
                     break
-                if target_return is not None and _score(metrics) >= target_return:
+                if target_return is not None and self._score(metrics) >= target_return:
                     break
         return self
+
+    def _score(self, metrics: dict[str, float]) -> float:
+        enough = len(self._require_trainer().episodes.recent) >= RECENT_EPISODES
+        return metrics.get("eval_return", metrics["return"] if enough else -np.inf)
 
     def predict(
         self,
@@ -195,19 +197,14 @@ class Agent:
     def _snapshot(self) -> Checkpoint:
         trainer = self._trainer
         assert trainer is not None
-        header = Header(
-            algorithm=name_of(self.algorithm),
-            settings=self.algorithm.to_dict(),
-            spaces=self.policy.spaces.to_dict(),
-            env=self.env_id,
-            seed=self.seed,
-            n_envs=trainer.plan.n_envs,
-            **dataclasses.asdict(self._counts),
+        counts = dataclasses.asdict(self._counts)
+        saved = Checkpoint.of_policy(
+            self.algorithm, self.policy, self.env_id, self.seed, n_envs=trainer.plan.n_envs, **counts
         )
         arrays = name_arrays("learned", trainer.learner.learned) | name_arrays(
             "episodes", trainer.mid_episode()
         )
-        return Checkpoint(header, arrays | {"recent_episodes": trainer.episodes.recent})
+        return Checkpoint(saved.header, arrays | {"recent_episodes": trainer.episodes.recent})
 
     def close(self) -> None:
         """Stop the workers and close the environments that the agent made. It can still predict and save."""
@@ -230,11 +227,6 @@ class Agent:
 
     def __exit__(self, *exception: object) -> None:
         self.close()
-
-
-def _score(metrics: dict[str, float]) -> float:
-    enough = metrics["episodes"] >= RECENT_EPISODES
-    return metrics.get("eval_return", metrics["return"] if enough else -np.inf)
 
 
 def load(
@@ -262,18 +254,14 @@ def load(
         return agent
     spaces = saved.spaces()
     template = jax.eval_shape(lambda: agent.algorithm.init_policy(jax.random.key(0), spaces))
-    policy = jax.device_put(saved.fill("learned.state.policy", template), runtime.cpu())
+    policy = jax.device_put(saved.fill(POLICY, template), runtime.cpu())
     agent.env_id, agent._checkpoint, agent._cached_policy = header.env, saved, (header.steps, policy)
     return agent
 
 
-def from_policy(
-    algorithm: Algorithm, policy: AbstractPolicy, env_id: str | None, seed: int, steps: int = 0
-) -> Agent:
+def from_policy(algorithm: Algorithm, policy: AbstractPolicy, env_id: str | None, seed: int) -> Agent:
     """An agent that holds only a policy, of the shape that `algorithm` makes. It predicts and saves."""
-    spaces = policy.spaces.to_dict()
-    header = Header(name_of(algorithm), algorithm.to_dict(), spaces, env_id, seed, 1, steps, 0, 0.0)
-    return load(Checkpoint(header, name_arrays("learned.state.policy", policy)), algorithm=algorithm)
+    return load(Checkpoint.of_policy(algorithm, policy, env_id, seed), algorithm=algorithm)
 
 
 def evaluate(
@@ -297,5 +285,6 @@ def evaluate(
     max_steps = checked("max_steps", max_steps, Count)
     if agent._trainer is not None:
         agent._trainer.lend(env)
-    trial = Trial(episodes, seed, deterministic, max_steps, costs, agent._hosting.recovery)
+    recovery = agent._hosting.values_of(Processes) if agent._hosting.restarts else None
+    trial = Trial(episodes, seed, deterministic, max_steps, costs, recovery)
     return evaluate_policy(agent.policy, env, trial, watch)

@@ -14,13 +14,13 @@ class WorkerError(RuntimeError):
     """An environment in a worker process raised, exited or hung."""
 
 
-def suggest(word: str, known: Iterable[str]) -> str:
-    """A sentence that offers the closest of `known`, or else lists them."""
+def suggest(word: str, known: Iterable[str], otherwise: str | None = None) -> str:
+    """A sentence that offers the closest of `known`. If none is close, it is `otherwise` or lists them."""
     known = list(known)
     close = difflib.get_close_matches(word.lower(), [name.lower() for name in known], n=1)
     if close:
         return f"Did you mean {next(name for name in known if name.lower() == close[0])}?"
-    return f"Choose from: {', '.join(known)}."
+    return otherwise or f"Choose from: {', '.join(known)}."
 
 
 def install_hint(extra: str) -> str:

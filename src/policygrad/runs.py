@@ -16,7 +16,7 @@ from typing import Any
 import jax
 import numpy as np
 
-from policygrad.agent import Agent, Callback, evaluate, from_policy, load
+from policygrad.agent import Agent, Callback, evaluate, load
 from policygrad.algorithms import name_of
 from policygrad.algorithms.common.base import Algorithm
 from policygrad.envs.source import EnvLike, names_a_module
@@ -25,7 +25,6 @@ from policygrad.io import checkpoint, folders, metrics
 from policygrad.io.checkpoint import Checkpoint
 from policygrad.io.config import Hosting, RunSettings, divide, read_toml, write_toml
 from policygrad.settings import Count, checked
-from policygrad.training.evaluation import Trial, evaluate_policy
 from policygrad.training.interrupts import STOP_SIGNALS
 
 CONFIG_NAME = "config.toml"
@@ -61,7 +60,7 @@ def train(
     """Train into the run folder `out`. `settings` are those of `RunSettings`, such as `steps` and `seed`."""
     run, folder = RunSettings.from_dict(settings), Path(out).expanduser()
     require_no_run(folder)
-    with Agent(algorithm, env, run.seed, init=init, progress=progress, **_options(run)) as agent:
+    with Agent(algorithm, env, run.seed, init=init, progress=progress, **run.values_of(Hosting)) as agent:
         _learn_into(folder, agent, env, run, callbacks, is_new=True)
     return agent
 
@@ -80,32 +79,30 @@ def resume(
 
     Given a checkpoint outside a run folder, this updates that file alone.
     """
-    saved = Checkpoint.read(Path(path))
-    saved.require_resumable()
-    file = saved.path
-    assert file is not None
+    file = checkpoint.find(Path(path))
     config = file.with_name(CONFIG_NAME)
     in_folder = file.name == checkpoint.FILE_NAME and config.exists()
-    stored = read_toml(config) if in_folder else {"seed": saved.header.seed}
-    if in_folder and algorithm is None:  # the user may have edited the file
-        written = {name: value for name, value in stored.items() if name not in ("algorithm", "env")}
-        _, algorithm = divide(written, RunSettings, type(saved.algorithm()))
-    # A file never decides where policygrad connects.
-    values = {
-        name: stored[name] for name in stored.keys() & RunSettings.describe().keys() - {"ray"}
-    } | settings
-    if steps is not None:
-        values["steps"] = saved.header.steps + checked("steps", steps, Count)
-    elif values.get("steps") is None or checked("steps", values["steps"], Count) <= saved.header.steps:
-        raise UsageError(f"{path} has done its {saved.header.steps:,} steps. For more, give --steps.")
-    run, env = RunSettings.from_dict(values), env or stored_env(saved)
-    with load(saved, env, algorithm=algorithm, progress=progress, **_options(run)) as agent:
-        del saved  # or its replay would stay in memory beside the agent's
-        if in_folder:
-            _learn_into(config.parent, agent, env, run, callbacks, is_new=False)
-        else:
-            with _saving(agent, file, run) as saver:
-                _learn(agent, env, run, [*callbacks, saver])
+    # Locked before it is read, since a run that is still stopping will save once more.
+    with folders.locked(file.parent) if in_folder else contextlib.nullcontext():
+        saved = Checkpoint.read(file)
+        saved.require_resumable()
+        stored = read_toml(config) if in_folder else {}
+        if in_folder and algorithm is None:  # the user may have edited the file
+            written = {name: value for name, value in stored.items() if name not in ("algorithm", "env")}
+            _, algorithm = divide(written, RunSettings, type(saved.algorithm()))
+        known = RunSettings.describe().keys() - {"ray"}  # a file never decides where policygrad connects
+        values = {name: stored[name] for name in stored.keys() & known} | settings
+        if steps is not None:
+            values["steps"] = saved.header.steps + checked("steps", steps, Count)
+        elif values.get("steps") is None or checked("steps", values["steps"], Count) <= saved.header.steps:
+            raise UsageError(f"{path} has done its {saved.header.steps:,} steps. For more, give --steps.")
+        run, env = RunSettings.from_dict(values), env or stored_env(saved)
+        with load(saved, env, algorithm=algorithm, progress=progress, **run.values_of(Hosting)) as agent:
+            if in_folder:
+                _learn_into(file.parent, agent, env, run, callbacks, is_new=False)
+            else:
+                with _saving(agent, file, run) as saver:
+                    _learn(agent, env, run, [*callbacks, saver])
     return agent
 
 
@@ -133,10 +130,6 @@ def require_no_run(folder: Path) -> None:
     folders.require_unused(folder)
 
 
-def _options(run: RunSettings) -> dict[str, Any]:
-    return {name: getattr(run, name) for name in Hosting.describe()}
-
-
 def _learn(agent: Agent, env: EnvLike, run: RunSettings, callbacks: list[Callback]) -> None:
     evaluation = [EvaluateEvery(env, run.eval_every, run.eval_episodes)] if run.eval_every else []
     agent.learn(run.steps - agent.steps, [*evaluation, *callbacks], run.target_return)
@@ -147,8 +140,8 @@ def _learn_into(
 ) -> None:
     tensorboard = require("tensorboardX", "tensorboard") if run.tensorboard else None
     with contextlib.ExitStack() as stack:
-        stack.enter_context(folders.locked(folder))
         if is_new:
+            stack.enter_context(folders.locked(folder))
             require_no_run(folder)
             agent.save(folder / checkpoint.FILE_NAME)
         names = {"algorithm": name_of(agent.algorithm), "env": agent.env_id or "none"}
@@ -180,12 +173,15 @@ def _keep_best(agent: Agent, env: EnvLike, run: RunSettings, path: Path) -> Call
         nonlocal best
         if row["eval_return"] > best:
             best = row["eval_return"]
-            from_policy(agent.algorithm, agent.policy, agent.env_id, agent.seed, agent.steps).save(path)
+            kept = Checkpoint.of_policy(
+                agent.algorithm, agent.policy, agent.env_id, agent.seed, steps=agent.steps
+            )
+            kept.write(path)
 
     if path.exists():
         agent._require_trainer().lend(env)
-        trial = Trial(run.eval_episodes, agent.seed, recovery=agent._hosting.recovery)
-        best = evaluate_policy(load(path, algorithm=agent.algorithm).policy, env, trial).mean
+        holder = load(path, algorithm=agent.algorithm, **run.values_of(Hosting))
+        best = evaluate(holder, env, run.eval_episodes, agent.seed).mean
     else:
         keep(agent, {"eval_return": evaluate(agent, env, run.eval_episodes, agent.seed).mean})
     return keep

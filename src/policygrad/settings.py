@@ -47,8 +47,9 @@ def checked(name: str, value: Any, kind: Any) -> Any:
         value = value.tolist()
     if isinstance(value, str) and value.lower() == "none" and type(None) in (kind, *typing.get_args(kind)):
         return None
+    is_text = str in (kind, *typing.get_args(kind))  # a name may look like a number, or hold a space
     try:
-        result = msgspec.convert(_as_typed(value), kind, strict=False)
+        result = msgspec.convert(value if is_text else _as_typed(value), kind, strict=False)
     except msgspec.ValidationError as error:
         choices = choices_of(kind)
         reason = suggest(str(value), choices) if choices else f"{str(error).replace('`', '')}."
@@ -130,6 +131,10 @@ class Settings:
         for name in values.keys() - cls.describe().keys():
             raise UsageError(f"{cls.__name__} has no setting {name!r}. {suggest(name, cls.describe())}")
         return cls(**values)
+
+    def values_of(self, base: "type[Settings]") -> dict[str, Any]:
+        """The settings that this class inherits from `base`, as keywords."""
+        return {name: getattr(self, name) for name in base.describe()}
 
     def to_dict(self) -> dict[str, Any]:
         """Plain values for TOML or JSON, which `from_dict` reads back."""

@@ -58,7 +58,7 @@ def clone(
         require_no_run(Path(out).expanduser())
     spaces, env_id, is_masked = _spaces(env, observation_space, action_space)
     data = read_demonstrations(demonstrations, spaces, reading)
-    algorithm = PPO(**{name: getattr(cloning, name) for name in Architecture.describe()})
+    algorithm = PPO(**cloning.values_of(Architecture))
     policy, errors, history = _learn(data, spaces, cloning, progress)
     agent = from_policy(algorithm, policy.with_mask() if is_masked else policy, env_id, cloning.seed)
     agent.held_out_error = errors

@@ -11,9 +11,9 @@ import numpy as np
 from policygrad.agent import Agent, evaluate
 from policygrad.batch import Batch
 from policygrad.envs.source import EnvLike
+from policygrad.envs.spaces import Spaces
 from policygrad.io.demonstrations.data_set import Episode
 from policygrad.io.demonstrations.writing import require_writable, write_episodes
-from policygrad.models.policy import AbstractPolicy
 from policygrad.training.evaluation import Evaluation
 
 
@@ -38,16 +38,16 @@ def record(
             pieces[first + column].append(jax.tree.map(lambda array, steps=steps: array[steps], batch))
 
     result = evaluate(agent, env, episodes, seed, watch=keep, **options)
-    played = [_episode(policy, pieces.pop(number)) for number in range(len(result.returns))]
+    played = [_episode(spaces, policy.squash, pieces.pop(number)) for number in range(len(result.returns))]
     write_episodes(path, spaces, played)
     return result
 
 
-def _episode(policy: AbstractPolicy, pieces: list[Batch]) -> Episode:
+def _episode(spaces: Spaces, squash: bool, pieces: list[Batch]) -> Episode:
     steps: Any = jax.tree.map(lambda *arrays: np.concatenate(arrays), *pieces)
-    parts = zip(policy.spaces.observation.parts, steps.observation, steps.next_observation, strict=True)
+    # A mask that was added to the observation is its last part, and is left out.
+    parts = zip(spaces.observation.parts, steps.observation, steps.next_observation, strict=False)
     observation = [np.concatenate([now, then[-1:]]).astype(part.space.dtype) for part, now, then in parts]
     steps.truncated[-1] |= ~steps.terminated[-1]  # where evaluation stopped it
-    action = policy.spaces.decode(steps.action, policy.squash)
-    del observation[len(observation) - policy.spaces.adds_mask :]
+    action = spaces.decode(steps.action, squash)
     return Episode(observation, action, steps.reward, steps.terminated, steps.truncated)

@@ -3,6 +3,7 @@
 import contextlib
 from typing import TYPE_CHECKING, Any
 
+from policygrad.envs.processes import Processes
 from policygrad.errors import require
 
 if TYPE_CHECKING:
@@ -27,4 +28,4 @@ def open_collector(
     require("ray", "ray")
     from policygrad.cluster.collector import ClusterCollector
 
-    return contextlib.closing(ClusterCollector(address, source, plan, **options))
+    return contextlib.closing(ClusterCollector(address, source, plan, Processes(**options)))

@@ -8,6 +8,7 @@ from ray.exceptions import RayError, RayTaskError
 
 from policygrad.cluster.connection import Connection
 from policygrad.cluster.share import Share
+from policygrad.envs.worker import environments_named
 from policygrad.errors import UsageError, WorkerError
 
 _RemoteShare: Any = ray.remote(Share)
@@ -20,12 +21,8 @@ class LostError(Exception):
 class Actor:
     """Calls are sent at once and run in order, so several of them cost one wait."""
 
-    def __init__(self, connection: Connection, job: bytes, columns: slice, placement: dict[str, Any]) -> None:
-        self.columns = columns
-        first, last = columns.start, columns.stop - 1
-        self.name = "The actor with " + (
-            f"environment {first}" if first == last else f"environments {first} to {last}"
-        )
+    def __init__(self, connection: Connection, job: bytes, columns: range, placement: dict[str, Any]) -> None:
+        self.columns, self.name = columns, f"The actor with {environments_named(columns)}"
         self._handle = _RemoteShare.options(**connection.options, **placement).remote()
         self._started = self._handle.__ray_ready__.remote().future()
         self._answers: list[Any] = []

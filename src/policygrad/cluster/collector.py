@@ -20,13 +20,14 @@ from policygrad.cluster.actor import Actor, LostError
 from policygrad.cluster.connection import POLL_SECONDS, Connection, beside_others, working_nodes
 from policygrad.cluster.share import Job
 from policygrad.envs.channel import pickled
+from policygrad.envs.processes import Processes
 from policygrad.envs.seeds import Stream, env_seeds
 from policygrad.envs.source import Compiled, Copies, Source
 from policygrad.envs.spaces import Spaces
-from policygrad.envs.worker import CLOSE_SECONDS, START_SECONDS
+from policygrad.envs.worker import CLOSE_SECONDS, START_SECONDS, split_columns
 from policygrad.errors import UsageError, WorkerError
 from policygrad.training.acting import FlatPolicy
-from policygrad.training.collecting import TIMEOUT_SECONDS
+from policygrad.training.collecting import shape_of
 from policygrad.training.collector import Collector
 from policygrad.training.episodes import Tally
 
@@ -42,21 +43,12 @@ class ClusterCollector(Collector):
     their seeds. Episodes that began in an earlier rollout end, truncated, where that rollout did.
     """
 
-    def __init__(
-        self,
-        address: str,
-        source: Source,
-        plan: Plan,
-        *,
-        deterministic: bool = False,
-        workers: int | None = None,
-        timeout: float = TIMEOUT_SECONDS,
-        restarts: int = 0,
-    ) -> None:
+    def __init__(self, address: str, source: Source, plan: Plan, processes: Processes) -> None:
+        workers, timeout, restarts = processes.workers, processes.timeout, processes.restarts
         if workers == 0:
             raise UsageError("On a cluster, workers is the number of actors. Give 1 or more.")
         self.n_envs, self.n_steps = plan.n_envs, plan.n_steps
-        job = Job(_maker(source), source.spaces, plan, deterministic, timeout, restarts)
+        job = Job(_maker(source), source.spaces, shape_of(plan), processes)
         self._job = pickled(job, "The function that makes the environment cannot be sent to the cluster")
         source.resources.close()  # this machine's copy may hold a port or a licence that an actor needs
         # An actor times its own steps. This is for one that is frozen whole.
@@ -68,8 +60,7 @@ class ClusterCollector(Collector):
             self._connection = stack.enter_context(contextlib.closing(Connection(address)))
             self._cores = self._reserve(workers)
             stack.callback(self._release)
-            for index, share in enumerate(np.array_split(range(plan.n_envs), self._cores.bundle_count)):
-                columns = slice(int(share[0]), int(share[-1]) + 1)
+            for index, columns in enumerate(split_columns(plan.n_envs, self._cores.bundle_count)):
                 self._actors.append(Actor(self._connection, self._job, columns, self._own_core(index)))
             self._stored_structure = functools.lru_cache(1)(_store_structure)
             self._ask("ping")

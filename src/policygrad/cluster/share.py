@@ -1,6 +1,7 @@
 """What runs in one actor: some columns of a rollout, collected exactly as they are among all the others."""
 
 import contextlib
+import dataclasses
 import faulthandler
 import functools
 import io
@@ -14,18 +15,18 @@ import jax
 import numpy as np
 
 from policygrad import runtime
-from policygrad.algorithms.common.base import Plan
 from policygrad.batch import Batch
 from policygrad.cluster.connection import unpickle
 from policygrad.cluster.modules import Modules
 from policygrad.envs.pool import Pool
+from policygrad.envs.processes import Processes
 from policygrad.envs.restarts import RestartingPool
-from policygrad.envs.source import Source, open_source
+from policygrad.envs.source import Copies, open_source
 from policygrad.envs.spaces import Spaces
+from policygrad.envs.tape import Shape
 from policygrad.errors import UsageError, WorkerError
 from policygrad.training.acting import FlatPolicy
 from policygrad.training.episodes import Tally
-from policygrad.training.faults import NO_FAULT, first_fault, raise_fault
 from policygrad.training.host_collector import HostCollector
 
 STANDARD_ERROR = 2
@@ -34,10 +35,8 @@ STANDARD_ERROR = 2
 class Job(NamedTuple):
     make: Callable[[], gymnasium.Env]
     spaces: Spaces
-    plan: Plan
-    deterministic: bool
-    timeout: float
-    restarts: int
+    shape: Shape  # of the whole rollout
+    processes: Processes
 
 
 class Piece(NamedTuple):
@@ -60,7 +59,7 @@ class Share:
 
     def ping(self) -> None: ...
 
-    def open(self, modules: Modules, job: bytes, columns: slice) -> None:
+    def open(self, modules: Modules, job: bytes, columns: range) -> None:
         self._resources = contextlib.ExitStack()
         try:
             opened: Job = unpickle(modules, job)
@@ -104,52 +103,36 @@ class ShareCollector(HostCollector):
     key and the same program, a column gets the same action whichever process steps it.
     """
 
-    def __init__(self, source: Source, job: Job, columns: slice) -> None:
-        plan = job.plan
-        self._columns, self._width = columns, plan.n_envs
-        kind: Any = functools.partial(WatchedPool, workers=0)
-        if job.restarts:  # a crash must take a process of the pool's, and not the actor
-            kind = functools.partial(RestartingPool, workers=1, restarts=job.restarts)
-        pool = kind(
-            source,
-            n_steps=plan.n_steps,
-            n_envs=columns.stop - columns.start,
-            costs=plan.costs,
-            autoreset=plan.episodes is None,
-            timeout=job.timeout,
-        )
-        super().__init__(pool, plan.episodes is None, job.deterministic, runtime.cpu())
+    def __init__(self, source: Any, job: Job, columns: range) -> None:
+        self._columns, self._width = slice(columns.start, columns.stop), job.shape.n_envs
+        # With restarts, a crash must take a process of the pool's, and not the actor.
+        kind, workers = (RestartingPool, 1) if job.processes.restarts else (WatchedPool, 0)
+        shape = job.shape._replace(n_envs=len(columns))
+        processes = dataclasses.replace(job.processes, workers=workers)
+        super().__init__(kind(source, shape, processes), False, runtime.cpu(), columns.start)
 
-    def reset(self, seeds: Sequence[int], first_column: int = 0) -> None:
-        super().reset(seeds[self._columns], first_column + self._columns.start)
-        self._key.array[:] = runtime.key_data(*seeds)
+    def program(self, policy: FlatPolicy) -> Any:
+        act = super().program(policy)
 
-    def _meet(self, policy: FlatPolicy) -> None:
-        super()._meet(policy)
-        if not policy.whole().runs_python:  # a controller has no noise, and must not see made-up rows
-            self._act = functools.partial(self._act_among_all, self._act)
+        def act_among_all(leaves: list[Any], key: Any, *rows: Any) -> Any:
+            results = act(leaves, key, *jax.tree.map(self._widened, rows))
+            return jax.tree.map(lambda array: np.asarray(array)[self._columns], results)
 
-    def _act_among_all(self, act: Any, leaves: list[Any], key: Any, *rows: Any) -> Any:
-        results = act(leaves, key, *jax.tree.map(self._widened, rows))
-        return jax.tree.map(lambda array: np.asarray(array)[self._columns], results)
+        # A controller has no noise, and must not see made-up rows.
+        return act if policy.whole().runs_python else act_among_all
 
     def _widened(self, rows: Any) -> np.ndarray:
         wide = np.zeros((self._width, *rows.shape[1:]), rows.dtype)
         wide[self._columns] = rows
         return wide
 
-    def _require_finite(self, batch: Batch) -> None:
-        if first_fault(batch, np) != NO_FAULT:  # name the environment by its place in the whole
-            wide = jax.tree.map(lambda array: self._widened(array.swapaxes(0, 1)).swapaxes(0, 1), batch)
-            raise_fault(int(first_fault(wide, np)), self._width, self._steps)
-
 
 class WatchedPool(Pool):
     """Ends the process if an environment hangs, even one that holds the interpreter's lock."""
 
-    def __init__(self, source: Any, *, timeout: float, **options: Any) -> None:
-        self._patience = timeout
-        super().__init__(source, timeout=timeout, **options)
+    def __init__(self, source: Copies, shape: Shape, processes: Processes) -> None:
+        self._patience = processes.timeout
+        super().__init__(source, shape, processes)
 
     def reset(self, seeds: Sequence[int]) -> None:
         with self._deadline():

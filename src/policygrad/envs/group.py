@@ -15,11 +15,11 @@ Order = int | tuple[Sequence[int], int]  # a row to step, or the seeds and the r
 class Group:
     """Fills the columns of a tape from `first` on, one for each environment."""
 
-    def __init__(self, envs: Sequence[gymnasium.Env], first: int, tape: Tape, autoreset: bool) -> None:
+    def __init__(self, envs: Sequence[gymnasium.Env], first: int, tape: Tape) -> None:
         self._envs = dict(enumerate(envs, first))
         self._running: dict[int, gymnasium.Env] = {}
         self._tape = tape
-        self._autoreset = autoreset
+        self._autoreset = tape.autoreset
 
     def reset(self, seeds: Sequence[int], row: int = 0) -> None:
         """Start an episode in each column that has a seed. The others stay idle."""

@@ -1,7 +1,7 @@
 """Moves a mask that an environment gives beside its observation into it, so there is one kind of mask."""
 
 import functools
-from typing import Any
+from typing import TYPE_CHECKING, Any, TypeVar, cast
 
 import gymnasium
 import numpy as np
@@ -10,7 +10,13 @@ from gymnasium.vector import VectorEnv, VectorWrapper
 from policygrad.envs.layout import MASK_KEY
 from policygrad.envs.source import Copies, Source, Vector
 from policygrad.envs.spaces import Spaces
+from policygrad.envs.tape import require_dict
 from policygrad.errors import UsageError
+
+if TYPE_CHECKING:
+    from policygrad.models.policy import AbstractPolicy
+
+MaybePolicy = TypeVar("MaybePolicy", bound="AbstractPolicy | None")
 
 METHOD = "action_masks"
 NO_MASK = (
@@ -19,14 +25,23 @@ NO_MASK = (
 )
 
 
-def offers_mask(source: Source) -> bool:
-    """Whether there is a mask beside the observation. Finding out may reset the environment."""
+def agree_on_mask(source: Source, policy: MaybePolicy, may_reset: bool = True) -> MaybePolicy:
+    """Add the mask to the source if it offers one or `policy` needs one, and return `policy` to match."""
+    if (policy is not None and policy.spaces.adds_mask) or offers_mask(source, may_reset):
+        add_mask(source)
+        if policy is not None:
+            return cast(MaybePolicy, policy.with_mask())
+    return policy
+
+
+def offers_mask(source: Source, may_reset: bool = True) -> bool:
+    """Whether there is a mask beside the observation. One in the info is found only by a reset."""
     spaces, env = source.spaces, source.env
     if not spaces.choices or spaces.has_mask or not isinstance(source, Copies | Vector):
         return False
     if _has_method(env):
         return True
-    match env.reset():
+    match may_reset and env.reset():
         case (_, dict(info)) | (_, [dict(info), *_]):
             return MASK_KEY in info
     return False
@@ -104,16 +119,15 @@ class MaskedVector(VectorWrapper):
 
     def reset(self, **options: Any) -> tuple[Any, Any]:
         observation, info = self.env.reset(**options)
-        self._legal = np.resize(
-            self._legal, (self.env.num_envs, self._legal.shape[1])
-        )  # seeds set an id's width
-        if not (self._method or MASK_KEY in _as_dict(info)):
+        # A `Native` has as many copies as it was given seeds.
+        self._legal = np.resize(self._legal, (self.env.num_envs, self._legal.shape[1]))
+        if not (self._method or MASK_KEY in require_dict(info)):
             raise UsageError(NO_MASK)
         return self._with_masks(observation, info), info
 
     def step(self, actions: Any) -> tuple[Any, ...]:
         observation, reward, terminated, truncated, info = self.env.step(actions)
-        if "final_obs" in _as_dict(info):
+        if "final_obs" in require_dict(info):
             legal = self._read(info.get("final_info", {}), np.ones_like(self._legal))
             pairs = zip(info["final_obs"], legal, strict=True)
             info = info | {
@@ -131,9 +145,3 @@ class MaskedVector(VectorWrapper):
             for row in np.flatnonzero(info.get(f"_{MASK_KEY}", np.ones(len(legal)))):
                 legal[row] = flags(info[MASK_KEY][row], self._spaces)
         return legal
-
-
-def _as_dict(info: Any) -> dict[str, Any]:
-    if not isinstance(info, dict):
-        raise UsageError("The vector environment's info must be a dict. Remove DictInfoToList.")
-    return info

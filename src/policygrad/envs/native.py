@@ -89,8 +89,7 @@ class EnvPool(Native):
     def __init__(self, task: str, **options: Any) -> None:
         self._library, self._task, self._options = require("envpool", "envpool"), task, options
         if task not in (known := self._library.list_all_envs()):
-            hint = suggest(task, known)
-            hint = hint if hint.endswith("?") else "envpool.list_all_envs() lists them."
+            hint = suggest(task, known, "envpool.list_all_envs() lists them.")
             raise UsageError(f"EnvPool has no environment {task}. {hint}")
         first = self._library.make_gymnasium(task, num_envs=1, **options)
         require_lockstep(first)

@@ -12,10 +12,11 @@ import numpy as np
 
 from policygrad.envs.group import Group
 from policygrad.envs.probe import Probe, probe
+from policygrad.envs.processes import Processes
 from policygrad.envs.source import Copies
 from policygrad.envs.spaces import Spaces
-from policygrad.envs.tape import Tape
-from policygrad.envs.worker import READY, Job, Worker
+from policygrad.envs.tape import Shape, Tape
+from policygrad.envs.worker import READY, Job, Worker, split_columns
 from policygrad.errors import UsageError
 
 # A process must save this much of each step to repay its messages and its start-up.
@@ -43,39 +44,29 @@ class AbstractPool(abc.ABC):
 class Pool(AbstractPool):
     """Steps `n_envs` environments into one tape. Which process owns a column never changes its values."""
 
-    def __init__(
-        self,
-        source: Copies,
-        *,
-        n_steps: int,
-        n_envs: int,
-        costs: bool,
-        autoreset: bool,
-        workers: int | None,
-        timeout: float,
-    ) -> None:
+    def __init__(self, source: Copies, shape: Shape, processes: Processes) -> None:
         self._workers: list[Worker] = []
+        n_envs, workers = shape.n_envs, processes.workers
         with contextlib.ExitStack() as stack:
-            self.tape, memory = shared_tape(source.spaces, n_steps, n_envs, costs, stack)
+            self.tape, memory = shared_tape(source.spaces, shape, stack)
             n_workers, expected = _survey(source, n_envs) if workers is None else (workers, None)
             # The calling process also runs the policy, so it takes the smallest share.
-            *shares, own = np.array_split(np.arange(n_envs)[::-1], min(n_workers + 1, n_envs))
+            own, *shares = split_columns(n_envs, n_workers + 1)
             stack.callback(self._close_workers)
             try:
-                for share in shares:
-                    columns = range(share[-1], share[0] + 1)
-                    job = Job(
-                        source.make, columns, source.spaces, n_steps, n_envs, costs, autoreset, expected
+                for columns in shares:
+                    job = Job(source.make, columns, source.spaces, shape, expected)
+                    self._workers.append(
+                        Worker(job, memory, len(shares) < loky.cpu_count(), processes.timeout)
                     )
-                    self._workers.append(Worker(job, memory, len(shares) < loky.cpu_count(), timeout))
                 for worker in self._workers:
                     worker.wait_for(READY)
             except Exception as error:  # pickling can raise anything
                 if workers is not None:
                     raise UsageError(f"{CANNOT_TRAVEL} {error}") from error
                 self._close_workers()
-                own = np.arange(n_envs)
-            self._group = Group([source.take(stack) for _ in own], 0, self.tape, autoreset)
+                own = range(n_envs)
+            self._group = Group([source.take(stack) for _ in own], own[0], self.tape)
             self.close = stack.pop_all().close
 
     def reset(self, seeds: Sequence[int]) -> None:
@@ -97,9 +88,7 @@ class Pool(AbstractPool):
             self._workers.pop().close()
 
 
-def shared_tape(
-    spaces: Spaces, n_steps: int, n_envs: int, costs: bool, owner: contextlib.ExitStack
-) -> tuple[Tape, int]:
+def shared_tape(spaces: Spaces, shape: Shape, owner: contextlib.ExitStack) -> tuple[Tape, int]:
     """A tape, and the file descriptor through which workers map it."""
     file = owner.enter_context(tempfile.TemporaryFile())  # noqa: SIM115
 
@@ -107,7 +96,7 @@ def shared_tape(
         file.truncate(size)
         return mmap.mmap(file.fileno(), size)
 
-    return Tape(spaces, n_steps, n_envs, costs, allocate), file.fileno()
+    return Tape(spaces, shape, allocate), file.fileno()
 
 
 def _survey(source: Copies, n_envs: int) -> tuple[int, Probe | None]:

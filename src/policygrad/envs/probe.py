@@ -9,7 +9,7 @@ import numpy as np
 
 from policygrad.envs.group import Group
 from policygrad.envs.spaces import Spaces
-from policygrad.envs.tape import Tape
+from policygrad.envs.tape import Shape, Tape
 
 MOST_STEPS = 20
 ENOUGH_SECONDS = 0.02
@@ -23,8 +23,8 @@ class Probe(NamedTuple):
 
 def probe(env: gymnasium.Env, spaces: Spaces, steps: int | None = None) -> Probe:
     """Takes the middle of each continuous range and the first legal choice, for `steps` or a short time."""
-    tape = Tape(spaces, MOST_STEPS, 1, False, bytearray)
-    group = Group([env], 0, tape, autoreset=True)
+    tape = Tape(spaces, Shape(MOST_STEPS, 1, costs=False, autoreset=True))
+    group = Group([env], 0, tape)
     group.reset([0])
     action = np.zeros((1, spaces.action_size))
     times: list[float] = []

@@ -11,10 +11,11 @@ import numpy as np
 
 from policygrad.envs.group import Group, Order
 from policygrad.envs.pool import CANNOT_TRAVEL, AbstractPool, shared_tape
+from policygrad.envs.processes import Processes
 from policygrad.envs.seeds import Stream, env_seeds
 from policygrad.envs.source import Compiled, Copies, Source
-from policygrad.envs.tape import Tape
-from policygrad.envs.worker import READY, Job, Worker
+from policygrad.envs.tape import Shape, Tape
+from policygrad.envs.worker import READY, Job, Worker, environments_named, split_columns
 from policygrad.errors import UsageError, WorkerError
 
 
@@ -24,7 +25,7 @@ class InProcess:
     def __init__(self, source: Copies, job: Job, tape: Tape) -> None:
         with contextlib.ExitStack() as stack:
             envs = [source.take(stack) for _ in job.columns]
-            self._group = Group(envs, job.columns[0], tape, job.autoreset)
+            self._group = Group(envs, job.columns[0], tape)
             self.close = stack.pop_all().close
 
     def send(self, order: Order) -> None:
@@ -42,37 +43,21 @@ class InProcess:
 class RestartingPool(AbstractPool):
     """Unless `workers` says otherwise, each copy has its own process, so a crash costs one episode."""
 
-    def __init__(
-        self,
-        source: Source,
-        *,
-        n_steps: int,
-        n_envs: int,
-        costs: bool,
-        autoreset: bool,
-        workers: int | None,
-        timeout: float,
-        restarts: int,
-    ) -> None:
+    def __init__(self, source: Source, shape: Shape, processes: Processes) -> None:
         self._source = source = _restartable(source)
-        self._in_process, self._timeout = workers == 0, timeout
-        self._most_restarts, self._restarts = restarts, 0
-        self._jobs = [
-            Job(source.make, range(it[0], it[-1] + 1), source.spaces, n_steps, n_envs, costs, autoreset, None)
-            for it in np.array_split(np.arange(n_envs), min(workers or n_envs, n_envs))
-        ]
+        self._in_process, self._timeout = processes.workers == 0, processes.timeout
+        self._most_restarts, self._restarts = processes.restarts, 0
+        shares = split_columns(shape.n_envs, processes.workers or shape.n_envs)
+        self._jobs = [Job(source.make, columns, source.spaces, shape) for columns in shares]
         self._spin = len(self._jobs) < loky.cpu_count()
         self._runners: dict[range, Worker | InProcess] = {}
         with contextlib.ExitStack() as stack:
-            self.tape, self._memory = shared_tape(source.spaces, n_steps, n_envs, costs, stack)
+            self.tape, self._memory = shared_tape(source.spaces, shape, stack)
             stack.callback(self._close_runners)
             if self._in_process:
                 self._start_missing()
             else:
-                with (
-                    contextlib.ExitStack() as first_copy
-                ):  # closed, for it may hold a port that a worker needs
-                    source.take(first_copy)
+                source.resources.close()  # this process's copy may hold a port that a worker needs
                 try:
                     self._start_missing()
                 except Exception as error:  # pickling can raise anything
@@ -93,7 +78,7 @@ class RestartingPool(AbstractPool):
         for job, error in self._failures_of(t):
             for column in job.columns:
                 self.tape.cut(t, column, self._under_way[column])
-            self._replace(job, error, t + 1 if job.autoreset else None)
+            self._replace(job, error, t + 1 if self.tape.autoreset else None)
         terminated, truncated, valid = self.tape.flags[:, t]
         self._under_way = valid & ~(terminated | truncated)
 
@@ -110,7 +95,7 @@ class RestartingPool(AbstractPool):
         return failures
 
     def _require_restart(self, error: Exception, n_waiting: int = 0) -> None:
-        """A restart cannot mend a misuse of Gymnasium's interface."""
+        """Raise `error` if it is a misuse, or if no restart is left after the `n_waiting` already due."""
         if isinstance(error, UsageError):
             raise error
         if self._restarts + n_waiting >= self._most_restarts:
@@ -124,7 +109,9 @@ class RestartingPool(AbstractPool):
             self._restarts += 1
             cause = error if isinstance(error, WorkerError) else "".join(traceback.format_exception(error))
             count = f"{self._restarts} of {self._most_restarts}"
-            print(f"Restarting {job.subject} ({count}). {cause}".rstrip(), file=sys.stderr)
+            print(
+                f"Restarting {environments_named(job.columns)} ({count}). {cause}".rstrip(), file=sys.stderr
+            )
             if job.columns in self._runners:
                 self._runners.pop(job.columns).discard()
             try:

@@ -4,6 +4,7 @@ import contextlib
 import dataclasses
 import functools
 import importlib
+import weakref
 from collections.abc import Callable
 from typing import Any
 
@@ -55,7 +56,7 @@ class Copies(Source):
             env, Spaces(env.observation_space, env.action_space), None if make else 1, _time_limit(env)
         )
         self.make = make
-        self._handed_out = [env] if make else []
+        self._handed_out = weakref.WeakValueDictionary({id(env.unwrapped): env.unwrapped})
         self._first_is_free = True
 
     def take(self, owner: contextlib.ExitStack) -> gymnasium.Env:
@@ -65,11 +66,11 @@ class Copies(Source):
             owner.enter_context(self.resources.pop_all())
             return self.env
         env = self.make()
-        if any(env.unwrapped is other.unwrapped for other in self._handed_out):
+        if id(env.unwrapped) in self._handed_out:
             raise UsageError(
                 "The function returned the same environment twice. Pass that environment itself."
             )
-        self._handed_out.append(env)
+        self._handed_out[id(env.unwrapped)] = env.unwrapped
         return owner.enter_context(env)
 
 
@@ -144,7 +145,9 @@ def _from_id(name: str) -> Source:
     if env_id not in gymnasium.registry and (env_id.startswith("ALE/") or "NoFrameskip-v" in env_id):
         require("ale_py", "atari")  # which registers its games
     if env_id not in gymnasium.registry:
-        raise UsageError(f"There is no environment {env_id}. {_suggest_id(env_id)}")
+        hint = "For your own, write module:Id-v0, where the module registers it."
+        hint = suggest(env_id, reversed(gymnasium.registry), hint)
+        raise UsageError(f"There is no environment {env_id}. {hint}")
     spec: Any = gymnasium.registry[env_id]
     if Atari.plays(spec):
         return _from_function(functools.partial(Atari, spec))
@@ -166,8 +169,3 @@ def _import_user_module(module: str) -> None:
         if not f"{module}.".startswith(f"{error.name}."):
             raise  # the module is there, and one of its own imports failed
         raise UsageError(f"There is no module {module} here or on Python's path.") from None
-
-
-def _suggest_id(env_id: str) -> str:
-    hint = suggest(env_id, reversed(gymnasium.registry))
-    return hint if hint.endswith("?") else "For your own, write module:Id-v0, where the module registers it."

@@ -106,12 +106,7 @@ class Spaces:
         ]
         self.bounded = np.array([flag for part in continuous for flag in BoxUnits(part).bounded[0]], bool)
         self._observation_parts = [
-            (np.uint8, None)
-            if part.is_image
-            else (np.float32, origin)
-            if part.is_continuous
-            else (np.int32, part.start if np.any(part.start) else None)
-            for part, origin in zip(self.observation.parts, self.origins, strict=True)
+            _encoding(*it) for it in zip(self.observation.parts, self.origins, strict=True)
         ]
         self.observation_dtypes = [dtype for dtype, _ in self._observation_parts]
         self._identity = json.dumps(self.to_dict())
@@ -226,6 +221,15 @@ class Spaces:
 
     def __hash__(self) -> int:
         return hash(self._identity)
+
+
+def _encoding(part: Part, origin: Any) -> tuple[Any, Any]:
+    """The type in which a policy sees a part of an observation, and what is subtracted first, if anything."""
+    if part.is_image:
+        return np.uint8, None
+    if part.is_continuous:
+        return np.float32, origin
+    return np.int32, part.start if np.any(part.start) else None
 
 
 def _meaning(layout: Layout, role: str) -> list[Any]:

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -13,6 +13,15 @@ from policygrad.errors import UsageError
 CACHE_LINE = 64
 
 
+class Shape(NamedTuple):
+    """What a rollout holds."""
+
+    n_steps: int
+    n_envs: int
+    costs: bool
+    autoreset: bool  # without it, a column has one episode after a reset, and then stays idle
+
+
 class Tape:
     """A rollout in the environment's own units, shaped [time, env].
 
@@ -20,9 +29,8 @@ class Tape:
     observation goes to row `t` of `final`.
     """
 
-    def __init__(
-        self, spaces: Spaces, n_steps: int, n_envs: int, costs: bool, allocate: Callable[[int], Any]
-    ) -> None:
+    def __init__(self, spaces: Spaces, shape: Shape, allocate: Callable[[int], Any] = bytearray) -> None:
+        n_steps, n_envs, costs, self.autoreset = shape
         self.spaces, self.n_steps, self.n_envs = spaces, n_steps, n_envs
         rows = (n_steps, n_envs)
         observed = spaces.observation.parts
@@ -34,7 +42,7 @@ class Tape:
             (rows, np.float64),
             ((3, *rows), np.bool_),
         ]
-        sizes = [math.prod(shape) * np.dtype(dtype).itemsize for shape, dtype in fields]
+        sizes = [math.prod(axes) * np.dtype(dtype).itemsize for axes, dtype in fields]
         offsets = np.cumsum([0] + [size + -size % CACHE_LINE for size in sizes])
         memory = allocate(int(offsets[-1]))
         arrays = [np.ndarray(*field, memory, offset) for field, offset in zip(fields, offsets, strict=False)]
@@ -103,3 +111,9 @@ def cost_of(info: Any) -> Any:
     if "cost" not in info:
         raise UsageError('This algorithm needs a cost, but the environment\'s step gives no info["cost"].')
     return info["cost"]
+
+
+def require_dict(info: Any) -> dict[str, Any]:
+    if not isinstance(info, dict):
+        raise UsageError("The vector environment's info must be a dict. Remove DictInfoToList.")
+    return info

@@ -10,18 +10,18 @@ from policygrad.envs.layout import MASK_KEY
 from policygrad.envs.native import Native, is_ale, is_envpool, require_lockstep
 from policygrad.envs.pool import AbstractPool
 from policygrad.envs.source import Vector
-from policygrad.envs.tape import Tape, cost_of, refuse_unexpected_mask
+from policygrad.envs.tape import Shape, Tape, cost_of, refuse_unexpected_mask, require_dict
 from policygrad.errors import UsageError
 
 
 class VectorPool(AbstractPool):
-    def __init__(self, source: Vector, tape: Tape, autoreset: bool) -> None:
+    def __init__(self, source: Vector, shape: Shape) -> None:
         require_lockstep(env := source.env)
-        self._env, self.tape, self._autoreset = env, tape, autoreset
+        self._env, self.tape = env, Tape(source.spaces, shape)
         # Gymnasium's own vector environments share one metadata dict, so their attribute is the truth.
         stated = env.metadata.get("autoreset_mode", AutoresetMode.NEXT_STEP)
         self._mode = AutoresetMode(getattr(env.unwrapped, "autoreset_mode", stated))
-        self._valid = np.zeros(tape.n_envs, bool)  # whose next step is a transition to keep
+        self._valid = np.zeros(shape.n_envs, bool)  # whose next step is a transition to keep
         self.close = source.resources.pop_all().close  # which leaves a user's own object open
 
     def reset(self, seeds: Sequence[int]) -> None:
@@ -43,8 +43,8 @@ class VectorPool(AbstractPool):
         tape, valid = self.tape, self._valid
         action = tape.spaces.action.join([array.copy() for array in tape.action])
         observation, reward, terminated, truncated, info = self._env.step(action)
-        if not isinstance(info, dict) and (tape.cost is not None or self._mode is AutoresetMode.SAME_STEP):
-            raise UsageError("The vector environment's info must be a dict. Remove DictInfoToList.")
+        if tape.cost is not None or self._mode is AutoresetMode.SAME_STEP:
+            require_dict(info)
         if MASK_KEY in info:
             refuse_unexpected_mask(tape.spaces)
         if np.size(reward) != tape.n_envs:
@@ -62,7 +62,7 @@ class VectorPool(AbstractPool):
         if done.any():
             observation = self._end_episodes(t, observation, done, info)
         self._write(tape.observation, t + 1, observation)
-        if not self._autoreset:
+        if not tape.autoreset:
             self._valid = valid & ~done
         elif self._mode is AutoresetMode.NEXT_STEP:
             self._valid = ~done

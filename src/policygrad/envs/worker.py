@@ -23,7 +23,7 @@ from policygrad.envs.channel import Channel
 from policygrad.envs.group import Group
 from policygrad.envs.probe import Probe, probe
 from policygrad.envs.spaces import Spaces
-from policygrad.envs.tape import Tape
+from policygrad.envs.tape import Shape, Tape
 from policygrad.errors import UsageError, WorkerError
 
 READY = "ready"
@@ -35,23 +35,26 @@ class Job(NamedTuple):
     make: Callable[[], gymnasium.Env]
     columns: range
     spaces: Spaces
-    n_steps: int
-    n_envs: int
-    costs: bool
-    autoreset: bool
-    expected: Probe | None  # what a copy gave in the parent
+    shape: Shape
+    expected: Probe | None = None  # what a copy gave in the parent
 
-    @property
-    def subject(self) -> str:
-        first, last = self.columns[0], self.columns[-1]
-        return f"environment {first}" if first == last else f"environments {first} to {last}"
+
+def environments_named(columns: range) -> str:
+    first, last = columns[0], columns[-1]
+    return f"environment {first}" if first == last else f"environments {first} to {last}"
+
+
+def split_columns(n_envs: int, n_shares: int) -> list[range]:
+    """Shares as even as can be, none empty, and the first a smallest."""
+    count = min(n_shares, n_envs)
+    return [range(index * n_envs // count, (index + 1) * n_envs // count) for index in range(count)]
 
 
 class Worker:
     """Sends a group's orders to its process, which answers each with the same message."""
 
     def __init__(self, job: Job, memory: int, spin: bool, timeout: float) -> None:
-        self._name = f"The worker with {job.subject}"
+        self._name = f"The worker with {environments_named(job.columns)}"
         self._timeout = timeout
         ours, theirs = socket.socketpair()
         self._channel = Channel(ours, spin)
@@ -83,40 +86,47 @@ class Worker:
                 if isinstance(answer, WorkerError):
                     raise WorkerError(f"{self._name} raised an exception.\n\n{answer}")
         except TimeoutError:
-            self._process.kill()
+            self._kill()
             raise WorkerError(
                 f"{self._name} gave no answer for {timeout:g} s. "
                 "If steps take that long, raise the timeout setting."
             ) from None
         except ConnectionError:
             code = self._process.wait()
+            self._kill()
             cause = f" ({signal.strsignal(-code)})" if code < 0 else ""
             raise WorkerError(f"{self._name} exited with code {code}{cause}.") from None
 
     def close(self) -> None:
         self._channel.close()
-        with contextlib.suppress(subprocess.TimeoutExpired):
+        try:
             self._process.wait(CLOSE_SECONDS)
-        self._process.kill()
+        except subprocess.TimeoutExpired:
+            self._kill()
         self._process.communicate()
 
     def discard(self) -> None:
-        """Close after a failure. Whatever the environment started goes too, or it would keep its port."""
+        """Close after a failure."""
         self.close()
+        self._kill()
+
+    def _kill(self) -> None:
+        """Whatever the environment started goes too, or it would keep its port."""
         with contextlib.suppress(ProcessLookupError):
             os.killpg(self._process.pid, signal.SIGKILL)
 
 
 def serve(connection: int, memory: int, spin: bool) -> None:
     threading.Thread(target=_exit_with_parent, daemon=True).start()
+    os.set_inheritable(connection, False)  # a program that held it would hide this process's death
     channel = Channel(socket.socket(fileno=connection), spin)
     with contextlib.ExitStack() as stack, contextlib.suppress(ConnectionError):
         try:
             job: Job = channel.receive()
-            tape = Tape(job.spaces, job.n_steps, job.n_envs, job.costs, lambda size: mmap.mmap(memory, size))
+            tape = Tape(job.spaces, job.shape, lambda size: mmap.mmap(memory, size))
             _require_same_behaviour(job)
             envs = [stack.enter_context(job.make()) for _ in job.columns]
-            group = Group(envs, job.columns[0], tape, job.autoreset)
+            group = Group(envs, job.columns[0], tape)
         except Exception as error:
             return channel.send(_report(error))
         channel.send(READY)

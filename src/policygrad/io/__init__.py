@@ -1,1 +1,1 @@
-"""Files: checkpoints, settings and metrics."""
+"""Files: checkpoints, settings, metrics, demonstrations and video."""

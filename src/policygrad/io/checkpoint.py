@@ -17,10 +17,12 @@ from policygrad.algorithms.common.replay import Replay
 from policygrad.envs.spaces import Spaces
 from policygrad.errors import UsageError
 from policygrad.io.atomic import replacing
+from policygrad.models.policy import AbstractPolicy
 from policygrad.settings import Count, Whole, checked
 
 FORMAT_VERSION = 1
 FILE_NAME = "checkpoint.safetensors"
+POLICY = "learned.state.policy"
 _HEADER_KEY = "policygrad"
 _FIXED: tuple[str, ...] = ("algorithm", "hidden", "activation", "recurrent", "squash", "state_dependent_std")
 _FIXED += ("frame_stack", "normalize_observations", "critic_hidden", "critic_activation", "critic_layer_norm")
@@ -47,6 +49,24 @@ class Checkpoint:
     arrays: Arrays
     path: Path | None = None
 
+    @classmethod
+    def of_policy(
+        cls,
+        algorithm: Algorithm,
+        policy: AbstractPolicy,
+        env: str | None,
+        seed: int,
+        *,
+        n_envs: int = 1,
+        steps: int = 0,
+        episodes: int = 0,
+        seconds: float = 0.0,
+    ) -> "Checkpoint":
+        """All that acting needs, and no more. `policy` has the shape that `algorithm` makes."""
+        name, settings, spaces = name_of(algorithm), algorithm.to_dict(), policy.spaces.to_dict()
+        header = Header(name, settings, spaces, env, seed, n_envs, steps, episodes, seconds)
+        return cls(header, name_arrays(POLICY, policy))
+
     def write(self, path: Path) -> None:
         path = path.expanduser()
         # The writer copies raw memory, so it would scramble an array that is not in C order.
@@ -61,12 +81,9 @@ class Checkpoint:
     @classmethod
     def read(cls, path: Path, *, only_header: bool = False) -> "Checkpoint":
         """`path` is a checkpoint or a run folder. With `only_header`, it has no arrays."""
-        path = path.expanduser()
-        path = path / FILE_NAME if path.is_dir() else path
-        if not path.is_file():
-            raise UsageError(f"There is no checkpoint at {path}.")
+        path = find(path)
         try:
-            with safetensors.safe_open(path, "numpy") as file:
+            with safetensors.safe_open(path, "numpy", backend="pread") as file:  # a map is a second copy
                 text = (file.metadata() or {}).get(_HEADER_KEY)
                 if text is None:
                     raise ValueError("another program wrote it")
@@ -81,7 +98,7 @@ class Checkpoint:
             return cls(checked("its header", values, Header), arrays, path)
         except safetensors.SafetensorError as error:
             raise UsageError(f"{path} is cut off or is not a safetensors file ({error}).") from None
-        except (ValueError, TypeError) as error:
+        except (OSError, ValueError, TypeError) as error:
             raise UsageError(f"{path} cannot be opened as a policygrad checkpoint: {error}.") from None
 
     def require_resumable(self) -> None:
@@ -116,13 +133,16 @@ class Checkpoint:
         except (ValueError, TypeError, LookupError, AttributeError, AssertionError) as error:
             raise UsageError(f"{self.path} has bad spaces: {error}") from None
 
-    def fill(self, prefix: str, template: Any) -> Any:
-        """The tree that `name_arrays(prefix, tree)` stored, given one of the same shapes."""
+    def fill(self, prefix: str, template: Any, device: Any = None) -> Any:
+        """The tree that `name_arrays(prefix, tree)` stored, given one of the same shapes.
+
+        A replay's arrays leave this checkpoint for `device` one by one, so that memory never holds it twice.
+        """
 
         def stored(path: Any, like: Any) -> Any:
             name = _name(prefix, path)
             if isinstance(like, Replay):
-                return self._fill_replay(name, like)
+                return self._move_replay(name, like, device)
             array, is_key = self.arrays.get(name), _is_key(like)
             expected = jax.eval_shape(jax.random.key_data, like) if is_key else like
             if array is None or (array.shape, array.dtype) != (expected.shape, expected.dtype):
@@ -135,21 +155,33 @@ class Checkpoint:
 
         return jax.tree.map_with_path(stored, template, is_leaf=_is_replay)
 
-    def _fill_replay(self, name: str, like: Replay) -> Replay:
-        filled = int(self.fill(f"{name}.filled", like.filled))
-        room = len(like.rows.mask) - filled
-        if not 0 <= room <= len(like.rows.mask):
+    def _move_replay(self, name: str, like: Replay, device: Any) -> Replay:
+        filled, cursor = (int(self.fill(f"{name}.{it}", getattr(like, it))) for it in ("filled", "cursor"))
+        capacity = len(like.rows.mask)
+        if not 0 <= filled <= capacity:
             raise UsageError(f"{self.path} holds more transitions than fit in this buffer_size.")
-        shortened = jax.tree.map(lambda rows: rows.update(shape=(filled, *rows.shape[1:])), like.rows)
-        rows, cursor = self.fill(f"{name}.rows", shortened), int(self.fill(f"{name}.cursor", like.cursor))
-        if room:  # oldest first, in case a full ring has been given more room
 
-            def padded(array: np.ndarray) -> np.ndarray:
-                empty = np.zeros((room, *array.shape[1:]), array.dtype)
-                return np.concatenate([array[cursor:], array[:cursor], empty])
+        def moved(path: Any, empty: Any) -> Any:
+            key = _name(f"{name}.rows", path)
+            rows = self.fill(key, empty.update(shape=(filled, *empty.shape[1:])))
+            del self.arrays[key]
+            if filled < capacity:  # oldest first, in case a full ring has been given more room
+                padded = np.zeros(empty.shape, empty.dtype)
+                np.concatenate([rows[cursor:], rows[:cursor]], out=padded[:filled])
+                rows = padded
+            return jax.device_put(rows, device).block_until_ready()
 
-            rows, cursor = jax.tree.map(padded, rows), filled
-        return Replay._make((rows, np.int32(cursor), np.int32(filled)))
+        rows = jax.tree.map_with_path(moved, like.rows)
+        return Replay._make((rows, np.int32(cursor if filled == capacity else filled), np.int32(filled)))
+
+
+def find(path: Path) -> Path:
+    """The checkpoint's file, given that or its run folder."""
+    path = path.expanduser()
+    path = path / FILE_NAME if path.is_dir() else path
+    if not path.is_file():
+        raise UsageError(f"There is no checkpoint at {path}.")
+    return path
 
 
 def name_arrays(prefix: str, tree: Any) -> Arrays:

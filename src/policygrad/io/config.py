@@ -8,32 +8,21 @@ from typing import Any, Literal
 
 import tomli_w
 
+from policygrad.envs.processes import Processes
 from policygrad.errors import UsageError, suggest
 from policygrad.io.atomic import replacing
-from policygrad.settings import Count, NonNegative, Positive, Settings, Whole, setting
+from policygrad.settings import Count, NonNegative, Settings, Whole, setting
 
 MAX_BYTES = 2**20
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
-class Hosting(Settings):
+class Hosting(Processes):
     """Where the environments and the learner run."""
 
     n_envs: Count | None = setting(None, "Copies of the environment. By default the algorithm chooses.")
-    workers: Whole | None = setting(None, "Extra processes that step them. By default, as many as pay.")
     device: Literal["cpu", "gpu"] | None = setting(None, "By default a GPU, where there is one and it pays.")
-    timeout: Positive = setting(300.0, "Seconds after which a silent worker counts as hung.")
-    restarts: Whole = setting(0, "Times that a crashed or hung environment is replaced.")
     ray: str | None = setting(None, "Address of a Ray cluster on which to run the workers.")
-
-    @property
-    def recovery(self) -> dict[str, Any] | None:
-        """What evaluation takes over from a run whose environment may be restarted."""
-        return (
-            {name: getattr(self, name) for name in ("restarts", "workers", "timeout")}
-            if self.restarts
-            else None
-        )
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)

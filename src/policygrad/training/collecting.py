@@ -10,9 +10,10 @@ import numpy as np
 from policygrad.algorithms.common.base import Plan
 from policygrad.batch import Batch
 from policygrad.envs.pool import AbstractPool, Pool
+from policygrad.envs.processes import Processes
 from policygrad.envs.restarts import RestartingPool
 from policygrad.envs.source import Copies, Source, Vector
-from policygrad.envs.tape import Tape
+from policygrad.envs.tape import Shape
 from policygrad.envs.vector import VectorPool
 from policygrad.training.acting import FlatPolicy
 from policygrad.training.collector import Collector
@@ -20,38 +21,28 @@ from policygrad.training.compiled_collector import CompiledCollector, Rollout
 from policygrad.training.host_collector import HostCollector
 from policygrad.training.snapshot import Snapshot
 
-TIMEOUT_SECONDS = 300.0
+
+def shape_of(plan: Plan) -> Shape:
+    return Shape(plan.n_steps, plan.n_envs, plan.costs, autoreset=plan.episodes is None)
 
 
 def open_collector(
-    source: Source,
-    plan: Plan,
-    device: Any,
-    *,
-    deterministic: bool = False,
-    workers: int | None = None,
-    timeout: float = TIMEOUT_SECONDS,
-    restarts: int = 0,
+    source: Source, plan: Plan, device: Any, *, deterministic: bool = False, **options: Any
 ) -> "contextlib.closing[Collector]":
-    """`device` is where the policy acts for environments that Python steps."""
-    autoreset = plan.episodes is None
-    shape = {"n_steps": plan.n_steps, "n_envs": plan.n_envs, "costs": plan.costs, "autoreset": autoreset}
-    options: dict[str, Any] = {**shape, "workers": workers, "timeout": timeout}
+    """`device` is where the policy acts if Python steps the environment. `options` are `Processes`'."""
+    shape, processes = shape_of(plan), Processes(**options)
     pool: AbstractPool
-    if restarts:
-        pool = RestartingPool(source, restarts=restarts, **options)
+    if processes.restarts:
+        pool = RestartingPool(source, shape, processes)
     elif isinstance(source, Copies):
-        pool = Pool(source, **options)
+        pool = Pool(source, shape, processes)
     elif isinstance(source, Vector):
-        pool = VectorPool(
-            source, Tape(source.spaces, plan.n_steps, plan.n_envs, plan.costs, bytearray), autoreset
-        )
+        pool = VectorPool(source, shape)
     else:
-        rollout = Rollout(
-            Snapshot(source.env, source.spaces), plan.n_steps, plan.costs, autoreset, deterministic
-        )
-        return contextlib.closing(CompiledCollector(rollout, plan.n_envs))
-    return contextlib.closing(HostCollector(pool, autoreset, deterministic, device))
+        env = Snapshot(source.env, source.spaces)
+        rollout = Rollout(env, shape.n_steps, shape.costs, shape.autoreset, deterministic)
+        return contextlib.closing(CompiledCollector(rollout, shape.n_envs))
+    return contextlib.closing(HostCollector(pool, deterministic, device))
 
 
 def collect_episodes(collector: Collector, policy: FlatPolicy, seeds: Sequence[int]) -> Batch:

@@ -18,7 +18,7 @@ from policygrad.models.policy import AbstractPolicy
 from policygrad.training.acting import PROGRAMS_KEPT, FlatPolicy
 from policygrad.training.collector import Collector
 from policygrad.training.episodes import Tally
-from policygrad.training.faults import NO_FAULT, first_fault, raise_fault
+from policygrad.training.faults import NO_FAULT, fault_error, first_fault
 from policygrad.training.snapshot import Snapshot
 
 FEW_ENVS = 64
@@ -145,9 +145,8 @@ def _programs(rollout: Rollout, structure: Any, n_envs: int) -> tuple[Any, Any]:
         carry, batch = rollout.run(structure.unflatten(leaves), carry)
         return carry, batch, Tally.of(batch), first_fault(batch, jnp)
 
-    return runtime.jit(start, keep_unused=True), runtime.jit(
-        run, threads="all" if n_envs > FEW_ENVS else "none"
-    )
+    threads: Any = "all" if n_envs > FEW_ENVS else "none"
+    return runtime.jit(start, keep_unused=True), runtime.jit(run, threads=threads)
 
 
 class CompiledCollector(Collector):
@@ -163,13 +162,12 @@ class CompiledCollector(Collector):
 
     def started(self, policy: FlatPolicy) -> Carry:
         if self.carry is None:
-            self.carry = _programs(self.rollout, policy.structure, self.n_envs)[0](
-                policy.leaves, *self._start
-            )
+            start, _ = _programs(self.rollout, policy.structure, self.n_envs)
+            self.carry = start(policy.leaves, *self._start)
         return self.carry
 
     def collect(self, policy: FlatPolicy) -> tuple[Batch, Tally]:
-        run = _programs(self.rollout, policy.structure, self.n_envs)[1]
+        _, run = _programs(self.rollout, policy.structure, self.n_envs)
         self.carry, batch, tally, fault = run(policy.leaves, self.started(policy))
         self.count_rollouts(1, int(fault))
         if self.raw:
@@ -182,7 +180,7 @@ class CompiledCollector(Collector):
     def count_rollouts(self, count: int, fault_in_last: int) -> None:
         self._steps += count * self.n_steps
         if fault_in_last != NO_FAULT:
-            raise_fault(fault_in_last, self.n_envs, self._steps - self.n_steps)
+            raise fault_error(fault_in_last, self.n_envs, self._steps - self.n_steps)
 
     def close(self) -> None:
         """The carry stays, since a closed agent can still be saved."""

@@ -11,7 +11,7 @@ import numpy as np
 from policygrad import runtime
 from policygrad.algorithms.common.base import Plan
 from policygrad.batch import Batch
-from policygrad.envs.masks import add_mask, offers_mask
+from policygrad.envs.masks import agree_on_mask
 from policygrad.envs.restarts import another_seed, can_restart
 from policygrad.envs.seeds import Stream, env_seeds
 from policygrad.envs.source import Compiled, EnvLike, Vector, open_source
@@ -57,7 +57,7 @@ class Trial(NamedTuple):
     deterministic: bool = True
     max_steps: int = MAX_EPISODE_STEPS
     costs: bool = False
-    recovery: dict[str, Any] | None = None  # the options of a run whose environment may be restarted
+    recovery: dict[str, Any] | None = None  # the `Processes` of a run whose environment may be restarted
 
 
 def play(policy: AbstractPolicy, env: EnvLike, trial: Trial, raw: bool) -> Iterator[tuple[int, Batch, Tally]]:
@@ -68,10 +68,8 @@ def play(policy: AbstractPolicy, env: EnvLike, trial: Trial, raw: bool) -> Itera
     """
     source = open_source(env)
     with source.resources:
-        # Looking for a mask takes a reset, which the user's own instance and a flaky simulator are spared.
-        if policy.spaces.adds_mask or (not (source.n_envs or trial.recovery) and offers_mask(source)):
-            add_mask(source)
-            policy = policy.with_mask()
+        # The user's own instance and a flaky simulator are spared a reset.
+        policy = agree_on_mask(source, policy, may_reset=not (source.n_envs or trial.recovery))
         policy.spaces.require_match(source.spaces)
         side_by_side = {Compiled: MAX_COMPILED_ENVS, Vector: MAX_NATIVE_ENVS}
         most = next((count for kind, count in side_by_side.items() if isinstance(source, kind)), 1)

@@ -1,6 +1,6 @@
 """Finds the first number in a batch that is not finite, before anything learns from it."""
 
-from typing import Any, NoReturn
+from typing import Any
 
 from policygrad.batch import Batch
 from policygrad.errors import UsageError
@@ -24,17 +24,17 @@ def first_fault(batch: Batch, xp: Any) -> Any:
     return xp.where(faults.any(), faults.argmax(), NO_FAULT)
 
 
-def raise_fault(fault: int, n_envs: int, steps_before: int) -> NoReturn:
-    """`steps_before` counts each environment's steps before the batch."""
+def fault_error(fault: int, n_envs: int, steps_before: int, first_env: int = 0) -> UsageError:
+    """`steps_before` counts each environment's steps before the batch, whose first column is `first_env`."""
     cell, field = divmod(fault, len(FIELDS))
     row, env = divmod(cell, n_envs)
     name, step = FIELDS[field], steps_before + row + 1
     if name == "action":
-        raise UsageError(
+        return UsageError(
             f"The policy's action at step {step} is not finite. Training diverged: lower the learning rate."
         )
     when = f"from the reset before step {step}" if name == "observation" else f"at step {step}"
-    raise UsageError(
-        f"Environment {env} returned NaN or infinity in its {name.removeprefix('next_')} {when}. "
+    return UsageError(
+        f"Environment {first_env + env} returned NaN or infinity in its {name.removeprefix('next_')} {when}. "
         "Nothing was learned from this rollout."
     )

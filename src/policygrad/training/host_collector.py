@@ -15,14 +15,16 @@ from policygrad.errors import UsageError
 from policygrad.training.acting import FlatPolicy, Window, act_program
 from policygrad.training.collector import Collector
 from policygrad.training.episodes import Tally
-from policygrad.training.faults import NO_FAULT, first_fault, raise_fault
+from policygrad.training.faults import NO_FAULT, fault_error, first_fault
 
 
 class HostCollector(Collector):
-    def __init__(self, pool: AbstractPool, autoreset: bool, deterministic: bool, device: Any) -> None:
-        self._pool, self._tape = pool, pool.tape
+    """Where the pool holds only a share of the environments, `first_env` is the number of its first."""
+
+    def __init__(self, pool: AbstractPool, deterministic: bool, device: Any, first_env: int = 0) -> None:
+        self._pool, self._tape, self._first_env = pool, pool.tape, first_env
         self.n_steps, self.n_envs = pool.tape.n_steps, pool.tape.n_envs
-        self._autoreset, self._deterministic, self._device = autoreset, deterministic, device
+        self._autoreset, self._deterministic, self._device = pool.tape.autoreset, deterministic, device
         self._memory: Any = None
         self._key = Window((2,), np.uint32, device)
         parts = zip(pool.tape.observation, pool.tape.spaces.observation_dtypes, strict=True)
@@ -30,9 +32,9 @@ class HostCollector(Collector):
 
     def reset(self, seeds: Sequence[int], first_column: int = 0) -> None:
         self._tape.clear()
-        self._pool.reset(seeds)
+        self._pool.reset(seeds[self._first_env : self._first_env + self.n_envs])
         self._key.array[:] = runtime.key_data(*seeds)
-        self._first_column, self._steps = first_column, 0
+        self._first_column, self._steps = first_column + self._first_env, 0
         self._start = np.ones(self.n_envs, bool)
 
     def anchored(self, spaces: Spaces) -> Spaces:
@@ -84,10 +86,14 @@ class HostCollector(Collector):
     def metrics(self) -> dict[str, float]:
         return self._pool.metrics()
 
+    def program(self, policy: FlatPolicy) -> Any:
+        """What each step calls for the actions of the pool's environments."""
+        return act_program(policy.structure, self._deterministic)
+
     def _meet(self, policy: FlatPolicy) -> None:
         whole = policy.whole()
         self._spaces, self._squash = whole.spaces, whole.squash
-        self._act = act_program(policy.structure, self._deterministic)
+        self._act = self.program(policy)
         self._memory = jax.device_put(
             whole.initial_memory(self._first_column + np.arange(self.n_envs)), self._device
         )
@@ -119,7 +125,7 @@ class HostCollector(Collector):
 
     def _require_finite(self, batch: Batch) -> None:
         if (fault := int(first_fault(batch, np))) != NO_FAULT:
-            raise_fault(fault, self.n_envs, self._steps)
+            raise fault_error(fault, self.n_envs, self._steps, self._first_env)
 
     def close(self) -> None:
         self._pool.close()

@@ -20,7 +20,7 @@ from policygrad.models.policy import AbstractPolicy
 from policygrad.training.acting import PROGRAMS_KEPT
 from policygrad.training.compiled_collector import Rollout
 from policygrad.training.episodes import Episodes, Tally
-from policygrad.training.faults import NO_FAULT, first_fault, raise_fault
+from policygrad.training.faults import NO_FAULT, fault_error, first_fault
 from policygrad.training.learner import Learned, Programs, unpack
 from policygrad.training.snapshot import Snapshot
 from policygrad.training.trainer import ITERATION_STEPS, Counts, initialiser
@@ -88,13 +88,9 @@ def train_together(
         tally, faults, packed = jax.device_get(results)
         seconds, policies = (time.perf_counter() - started) / len(lanes), None
         for index, lane in list(active.items()):
-            try:
-                if faults[index] != NO_FAULT:
-                    raise_fault(
-                        int(faults[index]), plan.n_envs, 0 if plan.episodes else rounds * plan.n_steps
-                    )
-            except UsageError as error:
-                active.pop(index).error = error
+            if faults[index] != NO_FAULT:
+                steps_before = 0 if plan.episodes else rounds * plan.n_steps
+                active.pop(index).error = fault_error(int(faults[index]), plan.n_envs, steps_before)
                 continue
             own = Tally(*(None if rows is None else rows[index] for rows in tally))
             lane.record(own, unpack({names: rows[index] for names, rows in packed.items()}), seconds, steps)

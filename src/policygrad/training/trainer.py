@@ -6,7 +6,7 @@ import functools
 import math
 import time
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import numpy as np
@@ -53,8 +53,15 @@ def initialiser(algorithm: Algorithm, spaces: Spaces, plan: Plan) -> Any:
     return runtime.jit(init)
 
 
+class Saved(NamedTuple):
+    """A state to go on from."""
+
+    fill: Callable[[Learned, Any], Learned]  # given its shapes and a device
+    n_bytes: int  # of memory that it holds already
+
+
 class Trainer:
-    """Owns the environments and the learner. `restore` maps a template of `Learned` to a saved one."""
+    """Owns the environments and the learner."""
 
     def __init__(
         self,
@@ -67,7 +74,7 @@ class Trainer:
         counts: Counts,
         spaces: Spaces | None = None,
         start: AbstractPolicy | None = None,
-        restore: Callable[[Learned], Learned] | None = None,
+        saved: Saved | None = None,
         open_collector: Callable[..., Any] = open_collector,
         **collecting: Any,
     ) -> None:
@@ -87,17 +94,18 @@ class Trainer:
             self.collector = stack.enter_context(
                 open_collector(source, plan, acting_device(source, self.device), **collecting)
             )
+            self.episodes = Episodes(plan.episodes or plan.n_envs)
             self._restart()
             init = initialiser(algorithm, spaces or self.collector.anchored(source.spaces), plan)
             bits = jax.device_put(
                 [runtime.key_data(s, seed) for s in (Stream.WEIGHTS, Stream.UPDATES)], self.device
             )
             template = jax.eval_shape(init, *bits, start)
-            _require_memory(template, self.device)
-            start = jax.device_put(start, self.device)
-            learned = (
-                init(*bits, start) if restore is None else jax.device_put(restore(template), self.device)
-            )
+            _require_memory(template, self.device, saved.n_bytes if saved else 0)
+            if saved is None:
+                learned = init(*bits, jax.device_put(start, self.device))
+            else:
+                learned = jax.device_put(saved.fill(template, self.device), self.device)
 
             self._rollout_size = plan.n_steps * (plan.episodes or plan.n_envs)
             large = self._rollout_size >= ITERATION_STEPS
@@ -176,7 +184,7 @@ class Trainer:
     def _restart(self) -> None:
         """Begin new episodes: at the start, and after a rollout that an error or Ctrl-C cut short."""
         self.collector.reset(self._seeds(self.plan.n_envs))
-        self.episodes = Episodes(self.plan.episodes or self.plan.n_envs)
+        self.episodes.running[:] = 0
         self._cut_short = False
 
     def _seeds(self, count: int) -> list[int]:
@@ -195,12 +203,12 @@ class Trainer:
 
     def continue_episodes(self, saved: dict[str, Any]) -> None:
         self.collector.carry = jax.device_put(saved["carry"], self.device)
-        self.episodes.running = saved["totals"]
+        self.episodes.running[:] = saved["totals"]
 
 
-def _require_memory(template: Learned, device: Any) -> None:
+def _require_memory(template: Learned, device: Any, held: int) -> None:
     needed = sum(leaf.size * leaf.dtype.itemsize for leaf in jax.tree.leaves(template))
-    free = (device.memory_stats() or {}).get("bytes_limit") or psutil.virtual_memory().available
+    free = (device.memory_stats() or {}).get("bytes_limit") or psutil.virtual_memory().available + held
     if needed > free:
         raise UsageError(
             f"The replay and the networks need {needed / 1e9:,.1f} GB, "

@@ -113,7 +113,7 @@ class Table:
 
     def _require_legal(self, spaces: Spaces, observation: list[np.ndarray], action: list[np.ndarray]) -> None:
         for part, mask in zip(spaces.observation.parts, observation, strict=True):
-            if part.is_mask and part.size == sum(spaces.choices):
+            if part.is_mask:
                 chosen = spaces.encode_action(action)[:, spaces.n_continuous :].astype(int)
                 flags = chosen + np.cumsum([0, *spaces.choices[:-1]])
                 legal = np.take_along_axis(mask.reshape(len(mask), -1), flags, 1).all(1)

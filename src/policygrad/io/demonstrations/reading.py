@@ -25,7 +25,7 @@ def read_demonstrations(source: Any, spaces: Spaces, settings: ReadSettings | No
     settings = settings or ReadSettings()
     if not isinstance(source, str | os.PathLike):
         return _from_arrays(_named(source, spaces), IN_MEMORY, spaces, settings)
-    path = Path(source)
+    path = Path(source).expanduser()
     try:
         if not path.exists() and minari_folder.ID.fullmatch(str(source)):
             path = minari_folder.installed_folder(str(source))
