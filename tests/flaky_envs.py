@@ -29,6 +29,9 @@ def fails_once(how, marker):
 
 
 def starts_a_server(folder):
-    env, server = fails_once("segfault", folder / "failed"), subprocess.Popen(["sleep", "600"])
+    env, server = (
+        fails_once("segfault", folder / "failed"),
+        subprocess.Popen(["sleep", "600"], close_fds=False),
+    )
     env.close = lambda: server.kill() or server.wait()
     return env

@@ -62,7 +62,13 @@ def test_evaluating_on_the_training_instance_does_not_corrupt_an_episode():
     env = Toy(length=7)
     agent = agent_for("ppo", env, n_envs=1).learn(16)
     pg.evaluate(agent, env, 2)
-    assert last_metrics(agent, 16)["return"] == 7
+    assert last_metrics(agent, 16)["return"] == 7 and len(agent._trainer.episodes.recent) == 4
+
+
+def test_a_target_needs_twenty_episodes_after_a_move_too(tmp_path):
+    agent_for("ppo", Toy).learn(128).save(tmp_path / "agent")
+    agent = pg.load(tmp_path / "agent", lambda: Toy(length=512), n_envs=1, progress=False)
+    assert agent.learn(2016, target_return=1).steps == 128 + 2016
 
 
 @pytest.mark.parametrize("observation", [[1.0, 2.0], [[[1.0]]], [np.nan], "text", {"a": 1}], ids=str)

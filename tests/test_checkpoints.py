@@ -102,6 +102,14 @@ def test_a_full_replay_can_be_given_more_room(tmp_path):
         pg.load(tmp_path / "agent", Toy, algorithm=small("sac", buffer_size=10))
 
 
+def test_a_replay_is_moved_out_of_its_checkpoint_and_not_copied(tmp_path):
+    agent = agent_for("sac", noisy).learn(64)
+    agent.save(tmp_path / "agent")
+    saved = Checkpoint.read(tmp_path / "agent")
+    assert_identical(pg.load(saved, noisy).state, agent.state)
+    assert not [name for name in saved.arrays if ".replay.rows." in name]
+
+
 def test_closing_does_not_change_what_is_saved(tmp_path, monkeypatch):
     monkeypatch.setenv("HOME", str(tmp_path))
     with agent_for("ppo", COMPILED) as agent:

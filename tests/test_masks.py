@@ -86,6 +86,9 @@ def test_logs_need_no_mask_and_their_clone_honours_it(tmp_path):
         logs, observation_space=env.observation_space, action_space=env.action_space, **options
     )
     assert pg.evaluate(unaware, MaskInInfo).lengths.sum() == 100
+    assert pg.evaluate(unaware, MaskByMethod(), deterministic=False).lengths.sum() == 100
+    pg.record(unaware, MaskInInfo, again := tmp_path / "again.csv")
+    assert again.read_text().startswith("episode,step,obs_0,action_0,action_1,")
     assert pg.Agent(pg.PPO(n_steps=16), env, init=unaware, progress=False).learn(32).steps == 32
 
 

@@ -135,6 +135,18 @@ def test_a_shared_process_takes_its_copies_and_their_servers_with_it(tmp_path):
     wait_until(lambda: not any(it.is_running() and it.status() != "zombie" for it in servers), 10)
 
 
+def test_a_crash_that_ends_the_run_leaves_no_server_either(tmp_path):
+    make = functools.partial(starts_a_server, tmp_path)
+    with agent_on(make, n_envs=1, workers=1, restarts=1, timeout=20) as agent:
+        agent.learn(1)
+        (tmp_path / "failed").unlink()
+        (worker,) = agent._trainer.collector._pool._runners.values()
+        (server,) = psutil.Process(worker._process.pid).children()
+        with pytest.raises(pg.WorkerError, match="Segmentation fault"):
+            agent.learn(1)
+    wait_until(lambda: not server.is_running() or server.status() == "zombie", 10)
+
+
 def test_evaluation_plays_a_cut_episode_again(tmp_path, capsys):
     make = functools.partial(fails_once, "segfault", tmp_path / "failed")
     settings = {"steps": 16, "n_envs": 1, "restarts": 1, "eval_every": 16, "eval_episodes": 2}

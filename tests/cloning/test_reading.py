@@ -141,6 +141,9 @@ def test_columns_bind_by_name(tmp_path_factory, order):
 def test_the_users_own_columns(csv):
     text = TEXT.replace("episode,obs_0,obs_1,action", "Run,V,v,Heat (kW)")
     assert_is_the_sample(csv(text, obs=("V", "v"), action="heat kw", episode="run"))
+    assert_is_the_sample(
+        read({"0": OBS, "heat kw": ACTION, "1": EPISODE}, obs=["0"], action=["heat kw"], episode="1")
+    )
     assert_is_the_sample(read({"x": OBS, "u": ACTION, "done": [0, 1, 1]}, obs="x", action="u"))
     with pytest.raises(UsageError, match=r"a row of V has shape \(1,\).* has shape \(2,\)"):
         csv(text, obs="V", action="heat kw")
