@@ -7,7 +7,7 @@ import policygrad as pg
 from policygrad.algorithms import ALGORITHMS, algorithm_named
 from policygrad.cli import COMMANDS
 from policygrad.cloning.settings import CloneSettings
-from policygrad.experiments.settings import CompareSettings, TuneSettings
+from policygrad.experiments.settings import CompareSettings, TuneSettings, VarianceSettings
 from policygrad.io.config import RunSettings
 from policygrad.io.demonstrations.settings import ReadSettings
 from policygrad.models.architecture import Architecture
@@ -79,6 +79,7 @@ def page():
         + settings(CloneSettings, ReadSettings, without=Architecture.describe()),
         "Settings of `compare`": settings(CompareSettings),
         "Settings of `tune`": settings(TuneSettings),
+        "Settings of `variance`": settings(VarianceSettings),
     }
     return "\n".join([INTRODUCTION, *(f"## {title}\n\n{text}\n" for title, text in sections.items())])
 

@@ -17,7 +17,7 @@ from policygrad import runtime
 from policygrad.algorithms import ALGORITHMS, algorithm_named, name_of
 from policygrad.algorithms.common.base import Algorithm, Plan
 from policygrad.envs.jax_env import JaxEnv
-from policygrad.envs.masks import add_mask, offers_mask
+from policygrad.envs.masks import agree_on_mask
 from policygrad.envs.probe import probe
 from policygrad.envs.source import Compiled, Copies, EnvLike, Source, open_source
 from policygrad.envs.spaces import Spaces
@@ -100,8 +100,7 @@ class Task:
 def _first_steps(source: Source) -> int | None:
     with contextlib.suppress(Exception):  # the runs will meet it too, and list it
         if isinstance(source, Copies):
-            if offers_mask(source):
-                add_mask(source)
+            agree_on_mask(source, None)
             return probe(source.env, source.spaces, PROBE_STEPS).checksum
         if isinstance(source, Compiled) and source.name is None:  # those with an id are not the user's
             return _first_compiled_steps(source.env, source.spaces)

@@ -8,13 +8,12 @@ import cloudpickle
 import numpy as np
 
 from policygrad.agent import Agent, evaluate, load
-from policygrad.algorithms import name_of
 from policygrad.envs.channel import pickled
 from policygrad.envs.source import open_source
 from policygrad.experiments.entrants import Task, Variant
 from policygrad.experiments.jobs import explain
 from policygrad.experiments.settings import ExperimentSettings
-from policygrad.io.checkpoint import Checkpoint, Header, name_arrays
+from policygrad.io.checkpoint import Checkpoint
 from policygrad.models.policy import AbstractPolicy
 from policygrad.training.acting import PROGRAMS_KEPT
 from policygrad.training.devices import learning_device
@@ -88,18 +87,16 @@ class Training:
 
     def _scored(self, policy: AbstractPolicy, seed: int, rows: Rows) -> Finished:
         algorithm, last = self._variant.algorithm, rows[-1]
-        header = Header(
-            algorithm=name_of(algorithm),
-            settings=algorithm.to_dict(),
-            spaces=policy.spaces.to_dict(),
-            env=self._task.env_id,
-            seed=seed,
+        saved = Checkpoint.of_policy(
+            algorithm,
+            policy,
+            self._task.env_id,
+            seed,
             n_envs=self._task.plan(self._variant).n_envs,
             steps=int(last["steps"]),
             episodes=int(last["episodes"]),
             seconds=last["seconds"],
         )
-        saved = Checkpoint(header, name_arrays("learned.state.policy", policy))
         agent = load(saved, algorithm=algorithm, **self._hosting)
         result = evaluate(agent, self._task.env, self._settings.episodes, seed)
         return Finished(result.mean, result.capped, rows, saved)

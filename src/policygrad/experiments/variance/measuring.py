@@ -21,7 +21,7 @@ from policygrad.algorithms.common.episodic import policy_metrics
 from policygrad.algorithms.off_policy_pg import Played
 from policygrad.algorithms.reinforce import Reinforce, State
 from policygrad.batch import Batch
-from policygrad.envs.masks import add_mask, offers_mask
+from policygrad.envs.masks import agree_on_mask
 from policygrad.envs.seeds import Stream, env_seeds
 from policygrad.envs.source import Source, open_source
 from policygrad.errors import UsageError
@@ -68,9 +68,7 @@ def variance(
     with contextlib.ExitStack() as stack:
         source = open_source(env)
         stack.enter_context(source.resources)
-        if offers_mask(source):
-            add_mask(source)
-            policy = policy and policy.with_mask()
+        policy = agree_on_mask(source, policy)
         if policy is not None:
             policy.spaces.require_match(source.spaces)
         fitter = Reinforce(
