@@ -43,3 +43,9 @@ def test_settings_are_named():
 def test_a_rollout_that_cannot_fit_is_refused(algorithm):
     with pytest.raises(pg.UsageError, match="the limit is 8 GB"):
         pg.Agent(algorithm(n_steps=10**9), "CartPole-v1")
+
+
+def test_a2cs_rate_falls_as_one_over_t_to_a_twentieth():
+    agent = agent_for("a2c", noisy, learning_rate=0.01, halving_updates=2)
+    rates = [next(agent.iterate(1))["learning_rate"] for _ in range(45)]
+    np.testing.assert_allclose(rates, 0.01 * np.maximum(2 / (2 + np.arange(45)), 0.05), rtol=1e-5)

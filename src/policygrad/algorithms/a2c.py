@@ -1,22 +1,25 @@
 """Advantage Actor-Critic (Mnih et al., 2016), in its synchronous form.
 
 The policy gradient is E[grad log p(a|s) A(s, a)] / (1 - gamma), over the states that the policy visits. A2C
-takes one step along it after each short rollout, with a critic to stand in for the rest of the episode.
+takes one step along it after each short rollout, with a critic to stand in for the rest of the episode. The
+gradient is noisy and nothing limits the step, so the rate falls as 1/t, as in stochastic approximation.
 
 A critic of V gives advantages made mostly of real rewards. A critic of Q gives Q(s, a) - E_a Q(s, a), with
 no sampled reward in it: that has less variance, and is biased by every error of the critic.
 """
 
 import dataclasses
-from typing import Any, Literal, final
+import math
+from typing import Any, Literal, NamedTuple, final
 
 import jax
+import jax.numpy as jnp
 from jax import Array
 
 from policygrad.algorithms.common.action_value_critic import ActionValueCritic, Targets
-from policygrad.algorithms.common.base import Plan
+from policygrad.algorithms.common.base import FINAL_RATE, Plan
 from policygrad.algorithms.common.first_order import FirstOrder
-from policygrad.algorithms.common.on_policy import Critique, Samples
+from policygrad.algorithms.common.on_policy import WARM_UP, Critique, Samples
 from policygrad.batch import Batch, Metrics
 from policygrad.envs.spaces import Spaces
 from policygrad.errors import UsageError
@@ -27,15 +30,23 @@ from policygrad.settings import Count, Fraction, Positive, setting
 ROLLOUT = 256
 
 
+class Carry(NamedTuple):
+    optimiser: Any
+    updates: Array
+
+
 @final
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class A2C(FirstOrder):
     """Advantage Actor-Critic: one gradient step for each short rollout."""
 
+    FINE_TUNING = WARM_UP | {"learning_rate": 7e-4}
+
     gamma: Fraction = 0.99
-    gae_lambda: Fraction = 0.95
-    critic_lambda: Fraction | None = None
-    learning_rate: Positive = 7e-4
+    learning_rate: Positive = 3e-3
+    halving_updates: Count | None = setting(
+        400, "The actor's rate halves in this many updates, and falls as 1/t to a twentieth. None holds it."
+    )
     n_steps: Count | None = setting(None, f"Steps per environment in a rollout. By default {ROLLOUT} in all.")
     n_epochs: Count = setting(4, "The critic's passes over each rollout. The actor takes one step.")
     batch_size: Count = setting(128, "Steps in each of the critic's minibatches.")
@@ -48,12 +59,13 @@ class A2C(FirstOrder):
         return value_loss - objective - self.bonus(samples, new)
 
     def improve(
-        self, actor: Actor, carry: Any, samples: Samples, decay: Array, key: Array
-    ) -> tuple[Actor, Any, Metrics]:
-        rate = self.learning_rate * decay
+        self, actor: Actor, carry: Carry, samples: Samples, decay: Array, key: Array
+    ) -> tuple[Actor, Carry, Metrics]:
+        slowing = 1 / (1 + carry.updates / (self.halving_updates or math.inf))
+        rate = self.learning_rate * decay * jnp.maximum(slowing, FINAL_RATE)
         gradient = jax.grad(self.loss)(actor, samples)
-        actor, carry = self.optimiser(rate, self.max_grad_norm).step(actor, carry, gradient)
-        return actor, carry, {"learning_rate": rate}
+        actor, moments = self.optimiser(rate, self.max_grad_norm).step(actor, carry.optimiser, gradient)
+        return actor, Carry(moments, carry.updates + 1), {"learning_rate": rate}
 
     def criticise(self, policy: Policy, critic: Any, batch: Batch, decay: Array, key: Array) -> Critique:
         if self.critic == "v":
@@ -93,5 +105,5 @@ class A2C(FirstOrder):
             policy, self.critic_architecture, self.optimiser(0.0, self.max_grad_norm), key
         )
 
-    def init_carry(self, actor: Actor) -> Any:
-        return self.optimiser(0.0, self.max_grad_norm).init(actor)
+    def init_carry(self, actor: Actor) -> Carry:
+        return Carry(self.optimiser(0.0, self.max_grad_norm).init(actor), jnp.zeros((), "float32"))
