@@ -10,7 +10,7 @@ no sampled reward in it: that has less variance, and is biased by every error of
 
 import dataclasses
 import math
-from typing import Any, Literal, NamedTuple, final
+from typing import Any, Literal, final
 
 import jax
 import jax.numpy as jnp
@@ -28,11 +28,6 @@ from policygrad.models.policy import Actor, Policy
 from policygrad.settings import Count, Fraction, Positive, setting
 
 ROLLOUT = 256
-
-
-class Carry(NamedTuple):
-    optimiser: Any
-    updates: Array
 
 
 @final
@@ -59,13 +54,15 @@ class A2C(FirstOrder):
         return value_loss - objective - self.bonus(samples, new)
 
     def improve(
-        self, actor: Actor, carry: Carry, samples: Samples, decay: Array, key: Array
-    ) -> tuple[Actor, Carry, Metrics]:
-        slowing = 1 / (1 + carry.updates / (self.halving_updates or math.inf))
-        rate = self.learning_rate * decay * jnp.maximum(slowing, FINAL_RATE)
+        self, actor: Actor, carry: Any, samples: Samples, decay: Array, key: Array
+    ) -> tuple[Actor, Any, Metrics]:
+        rate = self.learning_rate * decay
         gradient = jax.grad(self.loss)(actor, samples)
-        actor, moments = self.optimiser(rate, self.max_grad_norm).step(actor, carry.optimiser, gradient)
-        return actor, Carry(moments, carry.updates + 1), {"learning_rate": rate}
+        actor, carry = self.optimiser(rate, self.max_grad_norm).step(actor, carry, gradient)
+        return actor, carry, {"learning_rate": rate}
+
+    def actor_slowing(self, updates: Array) -> Array | float:
+        return jnp.maximum(1 / (1 + updates / (self.halving_updates or math.inf)), FINAL_RATE)
 
     def criticise(self, policy: Policy, critic: Any, batch: Batch, decay: Array, key: Array) -> Critique:
         if self.critic == "v":
@@ -105,5 +102,5 @@ class A2C(FirstOrder):
             policy, self.critic_architecture, self.optimiser(0.0, self.max_grad_norm), key
         )
 
-    def init_carry(self, actor: Actor) -> Carry:
-        return Carry(self.optimiser(0.0, self.max_grad_norm).init(actor), jnp.zeros((), "float32"))
+    def init_carry(self, actor: Actor) -> Any:
+        return self.optimiser(0.0, self.max_grad_norm).init(actor)

@@ -105,6 +105,10 @@ class OnPolicy(ActorCritic):
     def usual_steps(self, n_envs: int, time_limit: int | None) -> int:
         return max(ROLLOUT // n_envs, 16)
 
+    def actor_slowing(self, updates: Array) -> Array | float:
+        """A factor on `decay` for the actor alone."""
+        return 1.0
+
     @property
     def critic_is_independent(self) -> bool:
         return True
@@ -178,6 +182,7 @@ class OnPolicy(ActorCritic):
             extra=critique.extra,
             anchor=self.anchor(state.anchor, inputs, batch.mask, state.steps),
         )
+        decay *= self.actor_slowing(state.steps / batch.mask.size)
         *improved, metrics = self.improve(policy.actor, state.carry, samples, decay, actor_key)
         waiting = dataclasses.replace(policy.actor, value_head=improved[0].value_head)
         actor, carry = self.after_warmup(state.steps, improved, [waiting, state.carry])
