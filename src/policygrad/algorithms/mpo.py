@@ -78,7 +78,6 @@ class MPO(OffPolicy):
     n_critics: Count = 1
     n_step: Annotated[int, Meta(ge=1, le=1000)] = 4
     updates_per_step: Positive = 0.5
-    tau: Fraction = 0.02
     actor_batch_size: Count = setting(64, "States of each batch that the actor learns from, at most.")
     n_action_samples: Annotated[int, Meta(ge=2, le=10_000)] = setting(
         20, "Continuous actions tried in each state. Discrete ones are all tried."

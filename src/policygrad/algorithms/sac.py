@@ -55,6 +55,9 @@ def temperature_loss(log_temperature: Array, entropy: Array, target_entropy: flo
 class SAC(OffPolicy):
     """Soft Actor-Critic: the first choice when steps of the environment are dear."""
 
+    FINE_TUNING = OffPolicy.FINE_TUNING | {"learning_rate": 3e-4, "tau": 0.005}
+
+    learning_rate: Positive = 1e-3
     squash: bool = True
     log_std_init: float | None = 0.0
     initial_temperature: Positive = setting(0.1, "First weight of the entropy, in units of a typical reward.")

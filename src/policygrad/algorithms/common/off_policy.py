@@ -66,7 +66,7 @@ class OffPolicy(ActorCritic):
     buffer_size: Count | None = setting(None, "Transitions in the replay: a million, or 50,000 with images.")
     learning_starts: Whole = setting(1000, "Steps collected before the first update.")
     batch_size: Count = setting(256, "Transitions in a gradient step.")
-    tau: Fraction = setting(0.005, "How far the target critics move toward the critics in a gradient step.")
+    tau: Fraction = setting(0.02, "How far the target critics move toward the critics in a gradient step.")
     n_steps: Count | None = setting(None, f"Steps per environment in a rollout. By default {ROLLOUT} in all.")
     updates_per_step: Positive = setting(1.0, "Gradient steps for each step of an environment.")
     n_step: Annotated[int, Meta(ge=1, le=1000)] = setting(3, "Rewards summed in a critic's target.")
