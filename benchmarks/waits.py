@@ -1,6 +1,7 @@
 """How long everything else takes: each command, each algorithm's start, and the calls of a small script.
 
-`memory` instead follows the resident size over ten million steps.
+It also follows the resident size over ten million steps. Name tables to print only those: algorithms,
+commands, calls or memory.
 """
 
 import os
@@ -8,7 +9,6 @@ import subprocess
 import sys
 import tempfile
 import time
-from pathlib import Path
 
 import psutil
 
@@ -28,7 +28,7 @@ COMMANDS = [
     "variance RUN --batches {10}",
     "exact FrozenLake8x8-v1 --steps {10}",
     "compare ppo --envs ENV --seeds 2 --steps {10000} --out RUN-compare",
-    "tune ppo ENV --trials 2 --seeds 1 --steps {5000} --out RUN-tune",
+    "tune ppo ENV --trials 2 --seeds 2 --steps {5000} --out RUN-tune",
 ]
 
 
@@ -95,15 +95,21 @@ def memory():
         yield env, *(f"{sizes[millions - 1]:.0f}" for millions in (1, 5, 10))
 
 
+TABLES = {
+    algorithms: ["`train`", "Steps", "Seconds, cold", "Warm", "Ten times the steps"],
+    commands: ["Command", "Seconds", "Ten times larger"],
+    calls: ["From Python", "Seconds", "Ten times larger"],
+    memory: ["PPO on", "MB after 1M steps", "5M", "10M"],
+}
+
+
 def main():
     with tempfile.TemporaryDirectory() as folder:
         os.chdir(folder)
-        os.environ["JAX_COMPILATION_CACHE_DIR"] = str(Path(folder, "cache"))
-        if sys.argv[1:] == ["memory"]:
-            return table(["PPO on", "MB after 1M steps", "5M", "10M"], memory())
-        table(["`train`", "Steps", "Seconds, cold", "Warm", "Ten times the steps"], algorithms())
-        table(["Command", "Seconds", "Ten times larger"], commands())
-        table(["From Python", "Seconds", "Ten times larger"], calls())
+        os.environ["XDG_CACHE_HOME"] = folder
+        for rows, headings in TABLES.items():
+            if rows.__name__ in sys.argv[1:] or not sys.argv[1:]:
+                table(headings, rows())
 
 
 if __name__ == "__main__":

@@ -1,5 +1,6 @@
 """The command line. Each command is a module with `run(parser, arguments)`, imported when it is called."""
 
+import gc
 import importlib
 import signal
 import sys
@@ -24,6 +25,7 @@ COMMANDS = {
 
 def main(arguments: Sequence[str] | None = None) -> int:
     command, *rest = (sys.argv[1:] if arguments is None else arguments) or ["--help"]
+    gc.set_threshold(50_000)  # importing and tracing make many lasting objects, which each sweep walks
     try:
         if command in ("-h", "--help"):
             print(_overview())
