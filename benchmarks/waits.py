@@ -54,9 +54,10 @@ def table(headings, rows):
 
 
 def commands():
+    os.environ["XDG_CACHE_HOME"] += "/commands"
     for template in COMMANDS:
         shown = template.replace("{", "").replace("}", "").partition(" --out")[0]
-        yield f"`{shown}`", command(template, 1, "small"), command(template, 10, "large")
+        yield f"`{shown}`", *(command(template, *it) for it in ((1, "cold"), (1, "warm"), (10, "large")))
 
 
 def algorithms():
@@ -97,7 +98,7 @@ def memory():
 
 TABLES = {
     algorithms: ["`train`", "Steps", "Seconds, cold", "Warm", "Ten times the steps"],
-    commands: ["Command", "Seconds", "Ten times larger"],
+    commands: ["Command", "Seconds, cold", "Warm", "Ten times larger"],
     calls: ["From Python", "Seconds", "Ten times larger"],
     memory: ["PPO on", "MB after 1M steps", "5M", "10M"],
 }

@@ -47,6 +47,7 @@ class _Film:
         self._period = 1 / Fraction(rate).limit_denominator(1000)
         self._stream = container.add_stream(kind.codec, 1 / self._period, kind.options, pix_fmt=kind.pixels)
         self._codec, self._needs_palette = self._stream.codec_context, kind.pixels == "pal8"
+        self._codec.thread_type = "FRAME"  # so that encoding goes on while the next picture is drawn
         self._palettes: Any = None
 
     def add(self, picture: Any) -> None:
