@@ -18,6 +18,13 @@ from contenders import CONTENDERS
 from peers import interpreter
 
 GOALS = {"Hopper-v5": 3000, "Walker2d-v5": 3000, "HalfCheetah-v5": 4000}
+# Seconds after which a run is stopped: just over ten times policygrad's, which is the lead aimed at.
+CAPS = {"Hopper-v5": 170, "Walker2d-v5": 130, "HalfCheetah-v5": 60}
+
+
+def cap_for(name, env, patience):
+    """RLtools gets half, since the aim there is only twice as soon."""
+    return patience * CAPS[env] / (2 if name.startswith("RLtools") else 1)
 
 
 def curve(name, env, seed, cap, folder):
@@ -42,10 +49,11 @@ def seconds_to_goal(points, env):
     return points[-1]["seconds"] if points and points[-1]["return"] >= GOALS[env] else math.inf
 
 
-def print_table(curves, cap):
+def print_table(curves, patience):
     print("| Task | Library | Seconds of each seed | Best return of each | policygrad's lead |")
     print("|---|---|---|---|---|")
     for (env, name), runs in curves.items():
+        cap = cap_for(name, env, patience)
         times, ours = ([seconds_to_goal(run, env) for run in it] for it in (runs, curves[env, "policygrad"]))
         each = " / ".join(f"{it:.0f}" if it < math.inf else f"not in {cap:g}" for it in times)
         best = " / ".join(f"{max((point['return'] for point in run), default=math.nan):.0f}" for run in runs)
@@ -76,7 +84,7 @@ def main():
     parser.add_argument("--envs", nargs="+", default=list(GOALS), choices=GOALS)
     parser.add_argument("--peers", nargs="*", default=list(CONTENDERS)[1:], choices=CONTENDERS)
     parser.add_argument("--seeds", type=int, default=3)
-    parser.add_argument("--cap", type=float, default=200, help="seconds after which a run is stopped")
+    parser.add_argument("--patience", type=float, default=1, help="a factor on every cap")
     parser.add_argument("--out", type=Path, default=Path("runs/time-to-policy"))
     parser.add_argument("--plot", type=Path, help="a picture to write")
     arguments = parser.parse_args()
@@ -84,8 +92,8 @@ def main():
     curves = {(env, name): [] for env in arguments.envs for name in ["policygrad", *arguments.peers]}
     for seed in range(arguments.seeds):  # outermost, so that the sides take turns
         for (env, name), runs in curves.items():
-            runs.append(curve(name, env, seed, arguments.cap, folder))
-    print_table(curves, arguments.cap)
+            runs.append(curve(name, env, seed, cap_for(name, env, arguments.patience), folder))
+    print_table(curves, arguments.patience)
     if arguments.plot:
         plot(curves, arguments.plot)
 

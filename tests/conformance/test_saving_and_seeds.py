@@ -49,7 +49,7 @@ def test_there_is_one_decay_however_training_is_split(name, tmp_path):
     def rate(metrics):
         return metrics.get("learning_rate", metrics.get("kl_limit"))
 
-    agent, rates = agent_for(name, noisy, decay_steps=1280, adaptive_kl=None), []
+    agent, rates = agent_for(name, noisy, decay_steps=1280, adaptive_kl=None, halving_updates=None), []
     for _ in range(10):
         rates.append(rate(last_metrics(agent, 128)))
         agent.save(tmp_path / "agent")
