@@ -1,7 +1,7 @@
 """MPO with default settings.
 
 python benchmarks/mpo.py classic    steps until Pendulum-v1 and CartPole-v1 are solved
-python benchmarks/mpo.py cheetah    its HalfCheetah-v5 curve beside SAC's
+python benchmarks/mpo.py cheetah    its HalfCheetah-v5 curve
 """
 
 import argparse
@@ -32,16 +32,14 @@ def classic():
 
 
 def cheetah(env="HalfCheetah-v5"):
-    print("| Algorithm |", *(f"{steps:,} |" for steps in CURVE), "Steps a second |")
-    print("|---" * (len(CURVE) + 2) + "|")
-    for algorithm in pg.MPO(), pg.SAC():
-        returns = []
-        with pg.Agent(algorithm, env, 0, progress=False) as agent:
-            for steps in CURVE:
-                *_, metrics = agent.iterate(steps - agent.steps)
-                returns.append(f"{pg.evaluate(agent, env, 5).mean:.0f} |")
-        speed = metrics["steps"] / metrics["seconds"]
-        print(f"| {type(algorithm).__name__} |", *returns, f"{speed:.0f} |", flush=True)
+    print("|", *(f"{steps:,} |" for steps in CURVE), "Steps a second |")
+    print("|---" * (len(CURVE) + 1) + "|")
+    returns = []
+    with pg.Agent(pg.MPO(), env, 0, progress=False) as agent:
+        for steps in CURVE:
+            *_, metrics = agent.iterate(steps - agent.steps)
+            returns.append(f"{pg.evaluate(agent, env, 5).mean:.0f} |")
+    print("|", *returns, f"{metrics['steps'] / metrics['seconds']:.0f} |")
 
 
 if __name__ == "__main__":

@@ -18,6 +18,7 @@ from contenders import CONTENDERS
 from peers import interpreter
 
 GOALS = {"Hopper-v5": 3000, "Walker2d-v5": 3000, "HalfCheetah-v5": 4000}
+PEERS = "Stable-Baselines3 TRPO", "SBX PPO", "RLtools PPO"
 # Seconds after which a run is stopped: just over ten times policygrad's, which is the lead aimed at.
 CAPS = {"Hopper-v5": 170, "Walker2d-v5": 130, "HalfCheetah-v5": 60}
 
@@ -72,6 +73,7 @@ def plot(curves, path):
             seconds, best = [point["seconds"] for point in run], [point["return"] for point in run]
             best = [max(best[: end + 1]) for end in range(len(best))]
             panel.plot(seconds, best, colour, label=None if seed else name, lw=1 + (name == "policygrad"))
+    for env, panel in zip(envs, panels, strict=True):
         panel.axhline(GOALS[env], color="grey", ls=":")
         panel.set(title=env, xlabel="Seconds since the process started", xlim=(0, None))
     panels[0].set_ylabel("Best evaluation so far")
@@ -82,7 +84,7 @@ def plot(curves, path):
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--envs", nargs="+", default=list(GOALS), choices=GOALS)
-    parser.add_argument("--peers", nargs="*", default=list(CONTENDERS)[1:], choices=CONTENDERS)
+    parser.add_argument("--peers", nargs="*", default=PEERS, choices=CONTENDERS)
     parser.add_argument("--seeds", type=int, default=3)
     parser.add_argument("--patience", type=float, default=1, help="a factor on every cap")
     parser.add_argument("--out", type=Path, default=Path("runs/time-to-policy"))
