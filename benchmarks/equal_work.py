@@ -16,7 +16,7 @@ from pathlib import Path
 from statistics import median
 
 from peers import interpreter
-from workloads import WORKLOADS
+from workloads import NUMBERED, WORKLOADS
 
 
 def measure(side, name, seconds, cores, scratch):
@@ -62,7 +62,7 @@ def compare(name, pythons, rounds, seconds):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("workloads", nargs="*", default=[name for name in WORKLOADS if name.startswith("W")])
+    parser.add_argument("workloads", nargs="*", default=NUMBERED)
     parser.add_argument("--rounds", type=int, default=3)
     parser.add_argument("--seconds", type=float, default=2.0)
     parser.add_argument("--also", nargs="*", default=[], help="other Pythons in which to time policygrad")

@@ -15,9 +15,7 @@ import gymnasium
 import numpy as np
 
 from sides.policygrad import agent_for
-from workloads import WORKLOADS
-
-CG_STEPS = 15
+from workloads import CG_STEPS, NUMBERED, WORKLOADS
 
 
 def matrix_rate():
@@ -55,7 +53,7 @@ def main():
     print(f"Large float32 products run at {rate / 1e9:.0f} GFLOPS.\n")
     print("| Work | A step | Collecting | Updating | Simulator | Products | Floor |")
     print("|---|---|---|---|---|---|---|")
-    for name in sys.argv[1:] or [name for name in WORKLOADS if name.startswith("W")]:
+    for name in sys.argv[1:] or NUMBERED:
         work = WORKLOADS[name]
         with agent_for(work) as agent:
             rows = list(agent.learn(work.chunk + 500).iterate(10 * work.chunk))

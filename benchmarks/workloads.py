@@ -20,6 +20,7 @@ class Workload:
 
 LEARNING_STARTS = 256
 BUFFER_SIZE = 100_000
+CG_STEPS = 15
 GYMNASIUM_PEERS = ("sb3", "sbx", "rltools")
 
 WORKLOADS = {
@@ -49,3 +50,4 @@ WORKLOADS = {
         "ppo", "ALE/Pong-v5", ("sb3",), n_envs=8, n_steps=128, n_epochs=4, batch_size=256, chunk=1024
     ),
 }
+NUMBERED = [name for name in WORKLOADS if name.startswith("W")]

@@ -1,6 +1,6 @@
 import policygrad as pg
 
-from workloads import BUFFER_SIZE, LEARNING_STARTS
+from workloads import BUFFER_SIZE, CG_STEPS, LEARNING_STARTS
 
 
 def agent_for(work):
@@ -21,7 +21,7 @@ def agent_for(work):
             **shared,
         )
     elif work.algorithm == "trpo":
-        algorithm = pg.TRPO(n_epochs=work.n_epochs, cg_max_steps=15, **shared)
+        algorithm = pg.TRPO(n_epochs=work.n_epochs, cg_max_steps=CG_STEPS, **shared)
     else:
         algorithm = pg.PPO(n_epochs=work.n_epochs, recurrent=work.recurrent, adaptive_kl=None, **shared)
     return pg.Agent(algorithm, work.env, n_envs=work.n_envs, progress=False)
