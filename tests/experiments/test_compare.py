@@ -166,6 +166,18 @@ def test_a_counter_is_no_change_of_code(count):
     assert fingerprint(make) == before
 
 
+@pytest.mark.parametrize(
+    "source",
+    [
+        "n = 2\nclass make:\n  n = 0\n  def step(self): make.n += 1; return n",
+        "n = 0\nclass make:\n  n = 2\n  def step(self): global n; n += 1",
+        "class Body: n = 2\nclass make:\n  n = 0\n  def step(self): type(self).n += 1; return Body.n",
+    ],
+)
+def test_a_constant_counts_though_a_counter_has_its_name(source):
+    assert fingerprint(made_by(source)) != fingerprint(made_by(source.replace("2", "3")))
+
+
 def test_a_failed_run_is_listed_with_its_error_and_tried_again(tmp_path):
     fault = tmp_path / "fault"
     unlucky = pg.envs.seeds.env_seeds(1, pg.envs.seeds.Stream.TRAINING, 0, 1)

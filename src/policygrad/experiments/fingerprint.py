@@ -28,14 +28,16 @@ from policygrad.envs.jax_env import JaxEnv
 _LITERAL = str, bytes, numbers.Number, np.generic, range, type(None), PurePath, enum.Enum, gymnasium.Space
 _LIBRARIES = sysconfig.get_path("stdlib"), site.getusersitepackages(), *site.getsitepackages()
 
+Counters = set[tuple[str, str]]  # the name of a class or module, and that of a variable in it
+
 
 def fingerprint(value: Any) -> str:
     """A digest of plain data, and of the user's functions and classes with all that they refer to.
 
     A library's code counts by its name alone. Comments, the position in a file and counters do not count.
     """
-    codes = (part for part in _walk(value, set()) if isinstance(part, types.CodeType))
-    counters = {name for code in codes for name in _counters_in(code)}
+    functions = (part for part in _walk(value, set()) if isinstance(part, types.FunctionType))
+    counters = {counter for it in functions if _is_users(it.__module__) for counter in _counters_in(it)}
     digest = hashlib.sha256()
     for part in _walk(value, counters):
         if isinstance(part, _LITERAL):
@@ -43,7 +45,7 @@ def fingerprint(value: Any) -> str:
     return digest.hexdigest()[:16]
 
 
-def _walk(value: Any, counters: set[str]) -> Iterator[Any]:
+def _walk(value: Any, counters: Counters) -> Iterator[Any]:
     """All that `value` is made of. An object that comes a second time is given as its number."""
     waiting = [value]
     seen: dict[int, tuple[int, Any]] = {}  # holds each object, so that no other takes its id
@@ -59,19 +61,21 @@ def _walk(value: Any, counters: set[str]) -> Iterator[Any]:
             waiting += [type(value).__name__, *_parts(value, counters)]
 
 
-def _counters_in(code: types.CodeType) -> Iterator[str]:
-    """The globals and class attributes that `code` counts in, as `Env.made += 1` does."""
-    steps = list(dis.get_instructions(code))
+def _counters_in(function: types.FunctionType) -> Iterator[tuple[str, str]]:
+    """The globals and class attributes that `function` counts in, as `Env.made += 1` does."""
+    own_class = _last_name(function.__qualname__.rpartition(".")[0])
+    steps = [step for code in _codes_in(function.__code__) for step in dis.get_instructions(code)]
     for owner, operation, target in zip(steps, steps[1:], steps[2:], strict=False):
         if (operation.opname, target.opname) == ("COPY", "LOAD_ATTR"):  # `owner.target += ...`
-            is_named = owner.opname in ("LOAD_GLOBAL", "LOAD_DEREF") and owner.argval != "self"
-            if is_named or owner.opname == "CALL" or owner.argval in ("cls", "__class__"):
-                yield target.argval
+            if owner.opname == "CALL" or owner.argval in ("cls", "__class__"):
+                yield own_class, target.argval
+            elif owner.opname in ("LOAD_GLOBAL", "LOAD_DEREF"):
+                yield owner.argval, target.argval
         elif (operation.argrepr, target.opname) == ("+=", "STORE_GLOBAL"):
-            yield target.argval
+            yield _last_name(function.__module__), target.argval
 
 
-def _parts(value: Any, counters: set[str]) -> Iterator[Any]:
+def _parts(value: Any, counters: Counters) -> Iterator[Any]:
     match value:
         case np.ndarray() | jax.Array():
             is_numeric = not jax.dtypes.issubdtype(value.dtype, jax.dtypes.prng_key) and value.dtype != object
@@ -100,7 +104,8 @@ def _parts(value: Any, counters: set[str]) -> Iterator[Any]:
             yield from _of_function(value, counters)
         case type() if _is_users(value.__module__):
             yield value.__bases__
-            kept = {name: item for name, item in vars(value).items() if name not in counters}
+            counted = {name for owner, name in counters if owner in (it.__name__ for it in value.__mro__)}
+            kept = {name: item for name, item in vars(value).items() if name not in counted}
             yield {name: item for name, item in kept.items() if callable(item) or name[:2] != "__"}
         case type() | types.BuiltinFunctionType() | types.ModuleType():
             yield value.__name__
@@ -112,21 +117,31 @@ def _parts(value: Any, counters: set[str]) -> Iterator[Any]:
             yield from (type(value), object.__getstate__(value))  # its dict and its slots
 
 
-def _of_function(function: types.FunctionType, counters: set[str]) -> Iterator[Any]:
+def _of_function(function: types.FunctionType, counters: Counters) -> Iterator[Any]:
     yield [cell.cell_contents for cell in function.__closure__ or () if cell != types.CellType()]
     if not _is_users(function.__module__):
         yield function.__qualname__
         return
     yield from (function.__code__, function.__defaults__, function.__kwdefaults__)
-    names = sorted(_names_in(function.__code__) - counters)
-    used = [function.__globals__[name] for name in names if name in function.__globals__]
+    names = sorted({name for code in _codes_in(function.__code__) for name in code.co_names})
+
+    def named_in(module: str, variables: dict[str, Any]) -> list[Any]:
+        return [variables[it] for it in names if it in variables and (_last_name(module), it) not in counters]
+
+    used = named_in(function.__module__, function.__globals__)
     modules = [item for item in used if isinstance(item, types.ModuleType) and _is_users(item.__name__)]
-    yield from (used, [vars(module).get(name) for module in modules for name in names])
+    yield from (used, [named_in(module.__name__, vars(module)) for module in modules])
 
 
-def _names_in(code: types.CodeType) -> set[str]:
-    inner = (_names_in(constant) for constant in code.co_consts if isinstance(constant, types.CodeType))
-    return set(code.co_names).union(*inner)
+def _codes_in(code: types.CodeType) -> Iterator[types.CodeType]:
+    yield code
+    for constant in code.co_consts:
+        if isinstance(constant, types.CodeType):
+            yield from _codes_in(constant)
+
+
+def _last_name(dotted: str | None) -> str:
+    return (dotted or "").rpartition(".")[2]
 
 
 def _is_users(module: str | None) -> bool:
