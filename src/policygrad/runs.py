@@ -60,8 +60,13 @@ def train(
     """Train into the run folder `out`. `settings` are those of `RunSettings`, such as `steps` and `seed`."""
     run, folder = RunSettings.from_dict(settings), Path(out).expanduser()
     require_no_run(folder)
-    with Agent(algorithm, env, run.seed, init=init, progress=progress, **run.values_of(Hosting)) as agent:
-        _learn_into(folder, agent, env, run, callbacks, is_new=True)
+    with (
+        Agent(algorithm, env, run.seed, init=init, progress=progress, **run.values_of(Hosting)) as agent,
+        folders.locked(folder),
+    ):
+        require_no_run(folder)  # again, since another may have begun before the lock
+        agent.save(folder / checkpoint.FILE_NAME)
+        _learn_into(folder, agent, env, run, callbacks)
     return agent
 
 
@@ -99,7 +104,7 @@ def resume(
         run, env = RunSettings.from_dict(values), env or stored_env(saved)
         with load(saved, env, algorithm=algorithm, progress=progress, **run.values_of(Hosting)) as agent:
             if in_folder:
-                _learn_into(file.parent, agent, env, run, callbacks, is_new=False)
+                _learn_into(file.parent, agent, env, run, callbacks)
             else:
                 with _saving(agent, file, run) as saver:
                     _learn(agent, env, run, [*callbacks, saver])
@@ -136,14 +141,10 @@ def _learn(agent: Agent, env: EnvLike, run: RunSettings, callbacks: list[Callbac
 
 
 def _learn_into(
-    folder: Path, agent: Agent, env: EnvLike, run: RunSettings, callbacks: Iterable[Callback], is_new: bool
+    folder: Path, agent: Agent, env: EnvLike, run: RunSettings, callbacks: Iterable[Callback]
 ) -> None:
     tensorboard = require("tensorboardX", "tensorboard") if run.tensorboard else None
     with contextlib.ExitStack() as stack:
-        if is_new:
-            stack.enter_context(folders.locked(folder))
-            require_no_run(folder)
-            agent.save(folder / checkpoint.FILE_NAME)
         names = {"algorithm": name_of(agent.algorithm), "env": agent.env_id or "none"}
         settings = dataclasses.replace(run, seed=agent.seed).to_dict() | agent.algorithm.to_dict()
         del settings["ray"]

@@ -17,12 +17,12 @@ from ray.exceptions import RayError
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
 from policygrad.cluster.modules import Modules
+from policygrad.envs.processes import ONE_CORE
 from policygrad.envs.worker import START_SECONDS
 from policygrad.errors import UsageError, WorkerError
 
 ANSWER_SECONDS = 3.0
 POLL_SECONDS = 0.5
-ONE_CORE = {"JAX_PLATFORMS": "cpu", "PJRT_NPROC": "1", "OMP_NUM_THREADS": "1"}
 SAME_EVERYWHERE = ("policygrad", "jax", "gymnasium")
 HTTP2_GREETING = b"PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n"
 HTTP2_SETTINGS_FRAME = b"\x04"
@@ -48,7 +48,7 @@ class Connection:
         self._holds.add(self)
         try:
             # Ray reuses a process only for equal variables, so none can hold an older copy of a module.
-            variables = ONE_CORE | {"POLICYGRAD_MODULES": modules.digest}
+            variables = ONE_CORE | {"JAX_PLATFORMS": "cpu", "POLICYGRAD_MODULES": modules.digest}
             self.options: dict[str, Any] = {"runtime_env": {"env_vars": variables}}
             self.modules = ray.put(modules)
             self.cores = sum(int(node["Resources"]["CPU"]) for node in working_nodes())

@@ -4,6 +4,11 @@ import dataclasses
 
 from policygrad.settings import Positive, Settings, Whole, setting
 
+# The variables that keep a process's libraries to one core. Simulators count their threads by loky's.
+ONE_CORE = dict.fromkeys(
+    ["PJRT_NPROC", "OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS", "LOKY_MAX_CPU_COUNT"], "1"
+)
+
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class Processes(Settings):

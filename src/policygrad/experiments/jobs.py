@@ -21,11 +21,10 @@ import loky
 import psutil
 
 from policygrad.envs.channel import pickled
+from policygrad.envs.processes import ONE_CORE
 from policygrad.errors import UsageError
 
-ENVIRONMENT = {
-    **dict.fromkeys(["PJRT_NPROC", "OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"], "1"),
-    "LOKY_MAX_CPU_COUNT": "1",  # by which simulators count their threads
+ENVIRONMENT = ONE_CORE | {
     "XLA_PYTHON_CLIENT_PREALLOCATE": "false",  # workers may share a GPU
     "LOKY_MAX_MEMORY_LEAK_SIZE": "2e9",  # compiled programs are kept on purpose
 }
