@@ -45,6 +45,25 @@ def test_a_rollout_that_cannot_fit_is_refused(algorithm):
         pg.Agent(algorithm(n_steps=10**9), "CartPole-v1")
 
 
+@pytest.mark.parametrize(("squash", "expected"), [(False, [4, 0.25, 0]), (True, [0, 0, 0])])
+def test_only_an_element_that_is_clipped_can_overshoot(squash, expected):
+    half_bounded = Box(np.float32([0, -np.inf]), np.float32([10, np.inf]))
+    actor = agent_for("a2c", lambda: Toy(action_space=half_bounded), squash=squash).policy.actor
+    means = np.float32([[3, 5], [-1.5, -5], [0.9, 0]])
+    np.testing.assert_allclose(actor.overshoot(actor.distribution(means, None)), expected)
+
+
+def test_a2cs_penalty_holds_a_mean_action_near_the_bound_that_the_reward_pushes_it_past():
+    def push():
+        return Toy(action_space=Box(-1, 1, (1,)), reward=lambda env, action: float(action[0]))
+
+    def final_mean(bound_coef):
+        policy = agent_for("a2c", push, learning_rate=0.03, bound_coef=bound_coef).learn(6000).policy
+        return policy.actor(policy.inputs((np.zeros((1, 1), "float32"),))).gaussian.mean.item()
+
+    assert 0.8 < final_mean(1.0) < 1.5 < final_mean(0.0)
+
+
 def test_a2cs_rate_falls_as_one_over_t_to_a_twentieth():
     agent = agent_for("a2c", noisy, learning_rate=0.01, halving_updates=2)
     rates = [next(agent.iterate(1))["learning_rate"] for _ in range(45)]

@@ -114,7 +114,7 @@ def test_the_command_finds_better_settings_resumes_and_writes_what_train_takes(t
     monkeypatch.chdir(tmp_path)
     Path("space.toml").write_text("learning-rate = [0.01]")
     held = "--hidden 16 --gamma 0.9 --n-steps 16 --batch-size 32 --critic-learning-rate 0.01 --ent-coef 0"
-    command = f"tune a2c {ENV} {held} --gae-lambda 0.9 --n-envs 4 --episodes 4 --space space.toml --out study"
+    command = f"tune a2c {ENV} {held} --gae-lambda .95 --n-envs 4 --episodes 4 --space space.toml --out study"
     assert main([*command.split(), "--steps", "2e3", "--trials", "2", "--seeds", "5"]) == 0
     assert "learning_rate = 0.01" in capsys.readouterr().out
     before = {path: path.stat().st_mtime_ns for path in Path("study/trials").iterdir()}

@@ -2,7 +2,9 @@
 
 The policy gradient is E[grad log p(a|s) A(s, a)] / (1 - gamma), over the states that the policy visits. A2C
 takes one step along it after each short rollout, with a critic to stand in for the rest of the episode. The
-gradient is noisy and nothing limits the step, so the rate falls as 1/t, as in stochastic approximation.
+gradient is noisy and nothing limits the step, so the rate falls as 1/t, as in stochastic approximation. The
+noise also walks mean actions past their bounds. Every draw is then clipped to the same action, so no reward
+can call them back, and a penalty does it instead.
 
 A critic of V gives advantages made mostly of real rewards. A critic of Q gives Q(s, a) - E_a Q(s, a), with
 no sampled reward in it: that has less variance, and is biased by every error of the critic.
@@ -25,7 +27,7 @@ from policygrad.envs.spaces import Spaces
 from policygrad.errors import UsageError
 from policygrad.maths.statistics import explained_variance, masked_mean
 from policygrad.models.policy import Actor, Policy
-from policygrad.settings import Count, Fraction, Positive, setting
+from policygrad.settings import Count, Fraction, NonNegative, Positive, setting
 
 ROLLOUT = 256
 
@@ -37,11 +39,12 @@ class A2C(FirstOrder):
 
     FINE_TUNING = WARM_UP | {"learning_rate": 7e-4}
 
-    gamma: Fraction = 0.99
-    learning_rate: Positive = 3e-3
+    gae_lambda: Fraction = 0.95
+    learning_rate: Positive = 1e-3
     halving_updates: Count | None = setting(
-        400, "The actor's rate halves in this many updates, and falls as 1/t to a twentieth. None holds it."
+        1500, "The actor's rate halves in this many updates, and falls as 1/t to a twentieth. None holds it."
     )
+    bound_coef: NonNegative = setting(0.1, "Weight of a penalty on mean actions that are past their bounds.")
     n_steps: Count | None = setting(None, f"Steps per environment in a rollout. By default {ROLLOUT} in all.")
     n_epochs: Count = setting(4, "The critic's passes over each rollout. The actor takes one step.")
     batch_size: Count = setting(128, "Steps in each of the critic's minibatches.")
@@ -51,7 +54,8 @@ class A2C(FirstOrder):
         """-E[A log p(a|s)], whose gradient with A held fixed is minus the policy gradient."""
         new, value_loss = self.heads(actor, samples)
         objective = samples.mean(samples.advantage * new.log_prob(samples.action))
-        return value_loss - objective - self.bonus(samples, new)
+        penalty = self.bound_coef * samples.mean(actor.overshoot(new))
+        return value_loss + penalty - objective - self.bonus(samples, new)
 
     def improve(
         self, actor: Actor, carry: Any, samples: Samples, decay: Array, key: Array

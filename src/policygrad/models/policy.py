@@ -80,6 +80,7 @@ class Actor(eqx.Module):
     value_head: Linear | None  # the critic's, where it shares this backbone
     n_continuous: int = eqx.field(static=True)
     choices: tuple[int, ...] = eqx.field(static=True)
+    clipped: tuple[bool, ...] = eqx.field(static=True)  # which continuous elements are cut off at ±1
 
     @classmethod
     def create(cls, spaces: Spaces, architecture: Architecture, key: Array, value_head: bool = False) -> Self:
@@ -94,7 +95,8 @@ class Actor(eqx.Module):
                 lambda it: it.head.bias, network, network.head.bias.at[n : 2 * n].set(log_std)
             )
         head = Linear(network.width, 1, key, gain=0) if value_head else None
-        return cls(network, None if dependent or not n else log_std, head, n, spaces.choices)
+        clipped = tuple((spaces.bounded & (not architecture.squash)).tolist())
+        return cls(network, None if dependent or not n else log_std, head, n, spaces.choices, clipped)
 
     def __call__(self, inputs: Inputs) -> Distribution:
         return self.distribution(self.network(inputs), inputs.legal)
@@ -115,6 +117,13 @@ class Actor(eqx.Module):
                 logits = jnp.where(legal.reshape(logits.shape), logits, IMPOSSIBLE)
             categorical = Categorical(logits if exists.all() else jnp.where(exists, logits, 2 * IMPOSSIBLE))
         return Distribution(gaussian, categorical)
+
+    def overshoot(self, distribution: Distribution) -> Array:
+        """The squared distance of each mean action from the one to which it is clipped."""
+        if distribution.gaussian is None:
+            return jnp.zeros(distribution.entropy().shape)
+        excess = jnp.maximum(jnp.abs(distribution.gaussian.mean) - 1, 0)
+        return (np.array(self.clipped) * excess**2).sum(-1)
 
 
 class Policy(AbstractPolicy):
