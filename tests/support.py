@@ -66,11 +66,12 @@ def all_finite(tree):
     return all(np.isfinite(array).all() for array in arrays(tree))
 
 
-def rollouts(env, n_envs, n_steps, count=1, algorithm=None):
+def rollouts(env, n_envs, n_steps, count=1, algorithm=None, staggered=False, workers=0):
     """Batches that an untrained policy collects."""
     source = open_source(env)
     policy = (algorithm or small("ppo")).init_policy(jax.random.key(0), source.spaces)
-    with open_collector(source, Plan(n_envs, n_steps), runtime.cpu(), workers=0) as collector:
+    plan = Plan(n_envs, n_steps, staggered=staggered)
+    with open_collector(source, plan, runtime.cpu(), workers=workers) as collector:
         collector.reset(list(range(n_envs)))
         return [collector.collect(FlatPolicy.of(policy))[0] for _ in range(count)]
 

@@ -107,7 +107,7 @@ class ShareCollector(HostCollector):
         self._columns, self._width = slice(columns.start, columns.stop), job.shape.n_envs
         # With restarts, a crash must take a process of the pool's, and not the actor.
         kind, workers = (RestartingPool, 1) if job.processes.restarts else (WatchedPool, 0)
-        shape = job.shape._replace(n_envs=len(columns))
+        shape = job.shape._replace(n_envs=len(columns), lags=job.shape.lags[self._columns])
         processes = dataclasses.replace(job.processes, workers=workers)
         super().__init__(kind(source, shape, processes), False, runtime.cpu(), columns.start)
 

@@ -20,6 +20,7 @@ class Shape(NamedTuple):
     n_envs: int
     costs: bool
     autoreset: bool  # without it, a column has one episode after a reset, and then stays idle
+    lags: tuple[float, ...] = ()  # the share of a fixed-length episode for which each column rests, once
 
 
 class Tape:
@@ -30,7 +31,7 @@ class Tape:
     """
 
     def __init__(self, spaces: Spaces, shape: Shape, allocate: Callable[[int], Any] = bytearray) -> None:
-        n_steps, n_envs, costs, self.autoreset = shape
+        n_steps, n_envs, costs, self.autoreset, self.lags = shape
         self.spaces, self.n_steps, self.n_envs = spaces, n_steps, n_envs
         rows = (n_steps, n_envs)
         observed = spaces.observation.parts

@@ -23,7 +23,8 @@ from policygrad.training.snapshot import Snapshot
 
 
 def shape_of(plan: Plan) -> Shape:
-    return Shape(plan.n_steps, plan.n_envs, plan.costs, autoreset=plan.episodes is None)
+    lags = tuple(column / plan.n_envs for column in range(plan.n_envs)) if plan.staggered else ()
+    return Shape(plan.n_steps, plan.n_envs, plan.costs, plan.episodes is None, lags)
 
 
 def open_collector(
@@ -40,8 +41,8 @@ def open_collector(
         pool = VectorPool(source, shape)
     else:
         env = Snapshot(source.env, source.spaces)
-        rollout = Rollout(env, shape.n_steps, shape.costs, shape.autoreset, deterministic)
-        return contextlib.closing(CompiledCollector(rollout, shape.n_envs))
+        rollout = Rollout(env, shape, deterministic)
+        return contextlib.closing(CompiledCollector(rollout))
     return contextlib.closing(HostCollector(pool, deterministic, device))
 
 

@@ -12,7 +12,7 @@ from jax.flatten_util import ravel_pytree
 
 from policygrad import runtime
 from policygrad.batch import Batch
-from policygrad.envs.tape import cost_of
+from policygrad.envs.tape import Shape, cost_of
 from policygrad.errors import UsageError
 from policygrad.models.policy import AbstractPolicy
 from policygrad.training.acting import PROGRAMS_KEPT, FlatPolicy
@@ -29,7 +29,7 @@ class Episode(NamedTuple):
 
     state: Any
     observation: Any
-    length: Array
+    length: Array  # negative while it rests
 
 
 class Carry(NamedTuple):
@@ -44,9 +44,7 @@ class Rollout(NamedTuple):
     """The pure functions that start and run a batch of JAX environments. Hashable, to key their programs."""
 
     env: Snapshot
-    n_steps: int
-    costs: bool
-    autoreset: bool
+    shape: Shape
     deterministic: bool
 
     def start(
@@ -59,8 +57,8 @@ class Rollout(NamedTuple):
         env_streams, env_keys = jax.vmap(runtime.advance)(carry.env_streams)
         policy_stream, policy_key = runtime.advance(carry.policy_stream)
         keys = (
-            jax.random.split(policy_key, self.n_steps),
-            jax.vmap(lambda key: jax.random.split(key, (self.n_steps, 2)), out_axes=2)(env_keys),
+            jax.random.split(policy_key, self.shape.n_steps),
+            jax.vmap(lambda key: jax.random.split(key, (self.shape.n_steps, 2)), out_axes=2)(env_keys),
         )
         step = functools.partial(self._step, policy)
         few = len(carry.running) <= FEW_ENVS and not policy.spaces.has_images
@@ -69,7 +67,7 @@ class Rollout(NamedTuple):
 
     def _step(self, policy: AbstractPolicy, carry: Any, keys: Any) -> tuple[Any, Batch]:
         (episode, running, memory), (policy_key, (step_keys, reset_keys)) = carry, keys
-        spaces, start = policy.spaces, episode.length == 0
+        spaces, start, valid = policy.spaces, episode.length <= 0, running & (episode.length >= 0)
         action, next_memory = policy.act(memory, episode.observation, start, policy_key, self.deterministic)
         legal_action = spaces.action.join(spaces.decode(action, policy.squash))
         state, raw, reward, terminated, truncated, info = jax.vmap(self.env.step)(
@@ -84,14 +82,14 @@ class Rollout(NamedTuple):
             action=action,
             reward=_numbers(reward, "reward"),
             next_observation=following.observation,
-            terminated=running & terminated,
-            truncated=running & truncated & ~terminated,
+            terminated=valid & terminated,
+            truncated=valid & truncated & ~terminated,
             episode_start=start,
-            mask=running,
-            cost=_numbers(cost_of(info), "cost") if self.costs else None,
+            mask=valid,
+            cost=_numbers(cost_of(info), "cost") if self.shape.costs else None,
             memory=memory,
         )
-        done = terminated | truncated
+        done = terminated | truncated | (following.length == 0)
 
         def with_resets() -> Episode:
             return jax.vmap(_choose)(done, self._reset(policy, reset_keys), following)
@@ -100,7 +98,12 @@ class Rollout(NamedTuple):
             episode = jax.lax.cond(done.any(), with_resets, lambda: following)
         else:
             episode = with_resets()
-        return (episode, running if self.autoreset else running & ~done, next_memory), row
+        if self.shape.lags:  # episodes that all end together are put out of step by a rest
+            length = following.length
+            in_step = (done & (length > self.shape.n_steps)).all()
+            rests = (in_step * length * np.array(self.shape.lags)).astype(length.dtype)
+            episode = episode._replace(length=jnp.where(length < 0, length, episode.length - rests))
+        return (episode, running if self.shape.autoreset else running & ~done, next_memory), row
 
     def _reset(self, policy: AbstractPolicy, keys: Array) -> Episode:
         state, raw = jax.vmap(self.env.reset)(keys)
@@ -137,7 +140,7 @@ def _numbers(values: Array, field: str) -> Array:
 
 
 @functools.lru_cache(PROGRAMS_KEPT)
-def _programs(rollout: Rollout, structure: Any, n_envs: int) -> tuple[Any, Any]:
+def _programs(rollout: Rollout, structure: Any) -> tuple[Any, Any]:
     def start(leaves: list[Any], *arguments: Any) -> Carry:
         return rollout.start(structure.unflatten(leaves), *arguments)
 
@@ -145,13 +148,13 @@ def _programs(rollout: Rollout, structure: Any, n_envs: int) -> tuple[Any, Any]:
         carry, batch = rollout.run(structure.unflatten(leaves), carry)
         return carry, batch, Tally.of(batch), first_fault(batch, jnp)
 
-    threads: Any = "all" if n_envs > FEW_ENVS else "none"
+    threads: Any = "all" if rollout.shape.n_envs > FEW_ENVS else "none"
     return runtime.jit(start, keep_unused=True), runtime.jit(run, threads=threads)
 
 
 class CompiledCollector(Collector):
-    def __init__(self, rollout: Rollout, n_envs: int) -> None:
-        self.rollout, self.n_envs, self.n_steps = rollout, n_envs, rollout.n_steps
+    def __init__(self, rollout: Rollout) -> None:
+        self.rollout, self.n_envs, self.n_steps = rollout, rollout.shape.n_envs, rollout.shape.n_steps
         self._steps = 0
 
     def reset(self, seeds: Sequence[int], first_column: int = 0) -> None:
@@ -162,12 +165,12 @@ class CompiledCollector(Collector):
 
     def started(self, policy: FlatPolicy) -> Carry:
         if self.carry is None:
-            start, _ = _programs(self.rollout, policy.structure, self.n_envs)
+            start, _ = _programs(self.rollout, policy.structure)
             self.carry = start(policy.leaves, *self._start)
         return self.carry
 
     def collect(self, policy: FlatPolicy) -> tuple[Batch, Tally]:
-        _, run = _programs(self.rollout, policy.structure, self.n_envs)
+        _, run = _programs(self.rollout, policy.structure)
         self.carry, batch, tally, fault = run(policy.leaves, self.started(policy))
         self.count_rollouts(1, int(fault))
         if self.raw:

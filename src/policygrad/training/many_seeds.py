@@ -18,6 +18,7 @@ from policygrad.envs.spaces import Spaces
 from policygrad.errors import UsageError
 from policygrad.models.policy import AbstractPolicy
 from policygrad.training.acting import PROGRAMS_KEPT
+from policygrad.training.collecting import shape_of
 from policygrad.training.compiled_collector import Rollout
 from policygrad.training.episodes import Episodes, Tally
 from policygrad.training.faults import NO_FAULT, fault_error, first_fault
@@ -75,7 +76,7 @@ def train_together(
     Where the plan asks for whole episodes, it must have one environment for each.
     """
     started = time.perf_counter()
-    rollout = Rollout(Snapshot(source.env, source.spaces), plan.n_steps, plan.costs, not plan.episodes, False)
+    rollout = Rollout(Snapshot(source.env, source.spaces), shape_of(plan), deterministic=False)
     init, start, one_round, structure = _programs(algorithm, source.spaces, plan, rollout)
     lanes = [Lane(seed, plan) for seed in seeds]
     bits = [[runtime.key_data(stream, seed) for seed in seeds] for stream in (Stream.WEIGHTS, Stream.UPDATES)]

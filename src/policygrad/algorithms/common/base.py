@@ -29,6 +29,7 @@ class Plan(NamedTuple):
     episodes: int | None = None  # if set, a batch has this many columns, each one whole episode
     episodes_per_seed: int = 1  # neighbouring columns that share the environment's random numbers
     costs: bool = False
+    staggered: bool = False  # whether episodes of one fixed length must be put out of step
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)

@@ -100,7 +100,8 @@ class OnPolicy(ActorCritic):
         n_envs = n_envs or N_ENVS
         n_steps = self.n_steps or self.usual_steps(n_envs, time_limit)
         self.require_batch_fits(spaces, n_steps, n_envs, "environments")
-        return Plan(n_envs, n_steps)
+        # A rollout of only the ends of episodes would make both networks forget their beginnings.
+        return Plan(n_envs, n_steps, staggered=n_envs > 1 and not (time_limit and time_limit <= n_steps))
 
     def usual_steps(self, n_envs: int, time_limit: int | None) -> int:
         return max(ROLLOUT // n_envs, 16)
